@@ -1,0 +1,1 @@
+"""Compiled loops: arrays and scalars in, arrays out. They hold no GIL and know no estimator."""
