@@ -1,0 +1,1 @@
+"""Ways to run kernels: a pool of threads, and passes over blocks of rows on it."""

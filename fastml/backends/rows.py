@@ -1,0 +1,70 @@
+"""Passes over blocks of rows. A solver asks for a pass and gets a small result; it never touches a row."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastml.backends.threads import fold, run_each
+from fastml.inputs import Features
+
+Result = TypeVar("Result")
+
+# Work is counted in cells read from memory, of which a core does one or two a nanosecond.
+LEAST_BLOCK_WORK = 1 << 18  # below this, waking a thread costs more than it saves
+MOST_BLOCK_WORK = 1 << 25  # above this, Ctrl-C would wait
+MOST_BLOCK_CELLS = 1 << 21  # bounds the copy of a block that has to be converted
+USUAL_BLOCK_COUNT = 16
+ROW_ALIGNMENT = 64  # whole vectors and cache lines, in either order
+
+
+def split_rows(n_rows: int, row_work: float, row_cells: float = 1) -> list[slice]:
+    """Cut rows into even blocks. Boundaries follow from the shape alone, never from the thread count."""
+    size = max(n_rows / USUAL_BLOCK_COUNT, LEAST_BLOCK_WORK / row_work)
+    size = max(1, min(size, MOST_BLOCK_WORK / row_work, MOST_BLOCK_CELLS / row_cells))
+    size = int(np.ceil(n_rows / max(1, round(n_rows / size))))
+    if size > ROW_ALIGNMENT:
+        size += -size % ROW_ALIGNMENT
+    return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, max(size, 1))]
+
+
+def add_results(total: Any, part: Any) -> Any:
+    """Add two results of a pass: numbers, arrays, or named tuples of them."""
+    if isinstance(total, tuple):
+        return total._make(map(add_results, total, part))  # type: ignore[attr-defined]
+    return total + part
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A table in this process's memory, with the arrays that run alongside it (targets, weights, outputs).
+
+    A pass is a function `(X_block, *alongside_blocks) -> result`; an absent array stays None.
+    `effort` is what a cell costs in that pass, relative to reading it.
+    """
+
+    features: Features
+    alongside: tuple[np.ndarray | None, ...] = ()
+    threads: int = 1
+
+    def total(
+        self,
+        run_pass: Callable[..., Result],
+        effort: float = 1,
+        merge: Callable[[Result, Result], Result] = add_results,
+    ) -> Result:
+        """Run a pass on every block and merge the results in row order."""
+        return fold(lambda rows: self._run(run_pass, rows), self._blocks(effort), merge, self.threads)
+
+    def each(self, run_pass: Callable[..., Result], effort: float = 1) -> list[Result]:
+        """Run a pass on every block and list the results in row order."""
+        return run_each(lambda rows: self._run(run_pass, rows), self._blocks(effort), self.threads)
+
+    def _blocks(self, effort: float) -> list[slice]:
+        cells = self.features.cells_per_row
+        return split_rows(self.features.n_rows, cells * effort, cells)
+
+    def _run(self, run_pass: Callable[..., Result], rows: slice) -> Result:
+        alongside = [None if array is None else array[rows] for array in self.alongside]
+        return run_pass(self.features.block(rows), *alongside)

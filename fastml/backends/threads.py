@@ -1,0 +1,103 @@
+"""The process's one thread pool, for kernels that release the GIL."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from typing import TypeVar
+
+import joblib
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@cache
+def _usable_cores() -> int:
+    return joblib.cpu_count()  # honours affinity and container quotas
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(max(_usable_cores(), 8), thread_name_prefix="fastml")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # a child inherits the pool but not its threads
+    os.register_at_fork(after_in_child=_usable_cores.cache_clear)
+
+
+def count_threads(n_jobs: int | None) -> int:
+    """The threads that `n_jobs` asks for: None and -1 are all that the process may use, -2 all but one."""
+    if n_jobs is not None and n_jobs > 0:
+        return n_jobs
+    cores = _usable_cores()
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
+    if limit.isdigit():
+        cores = min(cores, int(limit))
+    return max(1, cores + 1 + (n_jobs or -1))
+
+
+def run_each(task: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
+    """Return `[task(item) for item in items]`, computed on up to `threads` threads.
+
+    Items start in order. The caller works too and never waits for a helper that has not started, so
+    calls may nest and overlap. An error or Ctrl-C drops the items that have not begun.
+    """
+    if min(threads, len(items)) <= 1:
+        return [task(item) for item in items]
+
+    results: dict[int, Result] = {}
+    waiting = iter(range(len(items)))
+    failed = threading.Event()
+
+    def work() -> None:
+        try:
+            for position in waiting:
+                if failed.is_set():
+                    return
+                results[position] = task(items[position])
+        except BaseException:
+            failed.set()
+            raise
+
+    helpers = [_pool().submit(work) for _ in range(min(threads, len(items)) - 1)]
+    try:
+        work()
+    finally:
+        started = [helper for helper in helpers if not helper.cancel()]
+        wait(started)
+    for helper in started:
+        helper.result()
+    return [results[position] for position in range(len(items))]
+
+
+def fold(
+    task: Callable[[Item], Result],
+    items: Sequence[Item],
+    merge: Callable[[Result, Result], Result],
+    threads: int,
+) -> Result:
+    """Return `reduce(merge, map(task, items))`, with the tasks on threads and the merges in item order.
+
+    A result is merged as soon as those before it have been, so few are held at once.
+    """
+    if len(items) == 1:
+        return task(items[0])
+
+    ready: dict[int, Result] = {}
+    lock = threading.Lock()
+    merged = 0  # ready[merged] is the total of items 0 to `merged`
+
+    def run_and_merge(position: int) -> None:
+        nonlocal merged
+        result = task(items[position])
+        with lock:
+            ready[position] = result
+            while merged in ready and merged + 1 in ready:
+                ready[merged + 1] = merge(ready.pop(merged), ready[merged + 1])
+                merged += 1
+
+    run_each(run_and_merge, range(len(items)), threads)
+    return ready[merged]

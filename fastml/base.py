@@ -1,0 +1,75 @@
+"""What every estimator shares: checked parameters, all-or-nothing fits, and queries held to the fit."""
+
+import warnings
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from fastml.inputs import Features, read_features
+from fastml.parameters import Rule
+
+NAMES_LISTED = 5
+
+
+class Estimator(BaseEstimator):
+    """A `fit` starts with `_check_parameters`, changes nothing on the way, and ends with `_adopt`."""
+
+    _rules: ClassVar[dict[str, Rule]] = {}
+    n_features_in_: int
+    feature_names_in_: np.ndarray
+
+    def _check_parameters(self) -> None:
+        for name, rule in self._rules.items():
+            rule.check(getattr(self, name), name, type(self).__name__)
+
+    def _adopt(self, n_columns: int, names: np.ndarray | None, /, **fitted: Any) -> Self:
+        """Replace the last fit's attributes in one step, so that a failed fit leaves no trace."""
+        kept = {key: value for key, value in vars(self).items() if not key.endswith("_")}
+        if names is not None:
+            fitted["feature_names_in_"] = names
+        self.__dict__ = {**kept, "n_features_in_": n_columns, **fitted}
+        return self
+
+    def _require_fitted(self) -> None:
+        if "n_features_in_" not in vars(self):
+            check_is_fitted(self, "n_features_in_")
+
+    def _read_query(self, X: Any) -> Features:
+        """Read rows for a fitted model, and check that they have the columns it was fitted on."""
+        self._require_fitted()
+        features = read_features(X)
+        self._check_columns(features.n_columns, features.names)
+        return features
+
+    def _check_columns(self, n_columns: int, names: np.ndarray | None) -> None:
+        model, fitted_names = type(self).__name__, vars(self).get("feature_names_in_")
+        if names is not None and fitted_names is not None:
+            if not np.array_equal(names, fitted_names):
+                raise ValueError(_describe_mismatch(set(names), set(fitted_names)))
+        elif names is not None:
+            warnings.warn(f"X has feature names, but {model} was fitted without feature names", stacklevel=4)
+        elif fitted_names is not None:
+            message = f"X does not have valid feature names, but {model} was fitted with feature names"
+            warnings.warn(message, stacklevel=4)
+        if n_columns != self.n_features_in_:
+            raise ValueError(
+                f"X has {n_columns} features, but {model} is expecting {self.n_features_in_} features "
+                "as input."
+            )
+
+
+def _describe_mismatch(given: set[str], fitted: set[str]) -> str:
+    """Worded as scikit-learn's estimator checks require."""
+    lines = ["The feature names should match those that were passed during fit."]
+    for heading, names in [
+        ("Feature names unseen at fit time:", sorted(given - fitted)),
+        ("Feature names seen at fit time, yet now missing:", sorted(fitted - given)),
+    ]:
+        if names:
+            listed = names if len(names) <= NAMES_LISTED else [*names[:NAMES_LISTED], "..."]
+            lines += [heading, *(f"- {name}" for name in listed)]
+    if given == fitted:
+        lines.append("Feature names must be in the same order as they were in fit.")
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,14 @@
+"""Turns what users pass into what kernels read, or says what is wrong with it."""
+
+from fastml.inputs.features import Features, read_features
+from fastml.inputs.targets import encode_labels, read_numbers, read_target, read_weights, weigh_classes
+
+__all__ = [
+    "Features",
+    "encode_labels",
+    "read_features",
+    "read_numbers",
+    "read_target",
+    "read_weights",
+    "weigh_classes",
+]

@@ -1,0 +1,62 @@
+"""pandas, Polars and Arrow frames, through narwhals."""
+
+from typing import Any, NoReturn
+
+import narwhals as nw
+import numpy as np
+
+ENCODING_ADVICE = (
+    "Encode it first: make_pipeline(make_column_transformer((OneHotEncoder(), [{column!r}]), "
+    "remainder='passthrough'), model)."
+)
+
+
+def as_frame(X: Any) -> nw.DataFrame | None:
+    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def column_names(frame: nw.DataFrame) -> np.ndarray | None:
+    """The names to hold later input to; as in scikit-learn, only strings count as names."""
+    named = [isinstance(name, str) for name in frame.columns]
+    if any(named) and not all(named):
+        raise TypeError(
+            "Feature names are only supported if all input features have string names, but X mixes strings "
+            "with other types. Convert them with X.columns = X.columns.astype(str)."
+        )
+    return np.array(frame.columns, dtype=object) if any(named) else None
+
+
+def refuse_non_numbers(column: object, found: str) -> NoReturn:
+    advice = ENCODING_ADVICE.format(column=column)
+    raise ValueError(f"Column {column!r} of X is not numeric: {found}. {advice}")
+
+
+def column_numbers(column: nw.Series) -> np.ndarray:
+    """A column as float64, with NaN for every missing value."""
+    if column.dtype.is_numeric() or column.dtype == nw.Boolean:
+        return column.cast(nw.Float64).to_numpy()
+    if column.dtype.is_temporal():
+        refuse_non_numbers(column.name, f"it holds {column.dtype} values")
+    present = ~column.is_null().to_numpy()
+    numbers = np.full(len(column), np.nan)
+    try:
+        numbers[present] = column.to_numpy()[present]
+    except (TypeError, ValueError) as error:
+        refuse_non_numbers(column.name, str(error))
+    return numbers
+
+
+def frame_numbers(frame: nw.DataFrame) -> np.ndarray:
+    """A frame as a matrix: its own memory where it is one block of numbers, else a column-major copy."""
+    dtypes = set(frame.schema.dtypes())
+    if len(dtypes) == 1 and next(iter(dtypes)).is_numeric():
+        values = frame.to_numpy()
+        if values.dtype != object:
+            return values
+    narrow = {nw.Float32, nw.Boolean, nw.Int8, nw.UInt8, nw.Int16, nw.UInt16}
+    fits_float32 = nw.Float32 in dtypes and dtypes <= narrow
+    values = np.empty(frame.shape, np.float32 if fits_float32 else np.float64, order="F")
+    for position, column in enumerate(frame.iter_columns()):
+        values[:, position] = column_numbers(column)
+    return values
