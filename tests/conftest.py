@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+from hypothesis import settings
+
+from bench.data import FOLDER
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def data_file():
+    """Gives the path of a file of outside data, or skips the test by that file's name."""
+
+    def locate(name):
+        if not (FOLDER / name).exists():
+            pytest.skip(f"{name} is not in FASTML_DATA")
+        return FOLDER / name
+
+    return locate
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep each folder's tests in one worker, so that its kernels compile once."""
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
