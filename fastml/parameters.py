@@ -40,7 +40,7 @@ def instance_of(kind: type | tuple[type, ...], wanted: str) -> Rule:
 
 
 def integer(least: int) -> Rule:
-    return Rule(lambda value: isinstance(value, int | Integral) and value >= least, f"an int >= {least}")
+    return Rule(lambda value: isinstance(value, int | Integral) and int(value) >= least, f"an int >= {least}")
 
 
 def number(low: float, high: float = math.inf, ends: str = "[)") -> Rule:
