@@ -1,0 +1,3 @@
+"""The five methods in plain float64 NumPy: each a hypothesis, a loss and a way to minimise it."""
+
+from fastml.reference.network import *
