@@ -1,0 +1,1 @@
+"""Sorting, growth, pruning and walks of decision trees, in Cython."""

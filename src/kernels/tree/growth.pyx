@@ -1,0 +1,222 @@
+"""The growth loop: search a node, divide its rows and columns, and go on with its children."""
+
+include "memory.pxi"
+include "items.pxi"
+include "records.pxi"
+include "groups.pxi"
+include "nodes.pxi"
+include "criterion.pxi"
+include "classes.pxi"
+include "class_sweeps.pxi"
+include "moments.pxi"
+include "medians.pxi"
+include "search.pxi"
+include "quinlan.pxi"
+include "partition.pxi"
+
+COMMON, NO_VALUE, NAME_BITS = COMMON_ROW, NO_ROW, WRITER_BITS
+
+CRITERIA = {
+    "gini": Classes,
+    "entropy": Classes,
+    "gain_ratio": Classes,
+    "c4.5": Classes,
+    "squared_error": Moments,
+    "poisson": Poisson,
+    "absolute_error": Medians,
+}
+
+
+@cython.final
+cdef class Grower:
+    """One thread's part in growing a tree. Any grower of the same problem can take any step on any node.
+
+    `grow` takes all the steps itself. To share a node, threads call `search` on ranges of its spans; one
+    calls `choose` and `divide`; all call `partition`; and one calls `finish`.
+    """
+
+    cdef object problem
+    cdef Limits limits
+    cdef Py_ssize_t n_columns
+    cdef Criterion criterion
+    cdef Searcher searcher
+    cdef Partitioner partitioner
+    cdef Records records
+    cdef Buffer stack
+    cdef Node current
+
+    def __init__(self, problem, int writer):
+        self.problem, self.n_columns = problem, len(problem.columns)
+        self.criterion = CRITERIA[problem.criterion](problem)
+        self.limits = self.criterion.limits
+        searcher = QuinlanSearcher if problem.criterion == "c4.5" else Searcher
+        self.searcher = searcher(problem, self.criterion)
+        self.partitioner = Partitioner(self.criterion.n_outputs)
+        self.records, self.stack = Records(writer), Buffer()
+
+    def plant(self, rows, uint64_t seed):
+        """Make the root, and return it in a list unless it is a leaf. `rows` must outlive the growth."""
+        cdef Node* root = &self.current
+        cdef const Column* columns = self.searcher.columns
+        cdef Item* items = <Item*>address(self.problem.items, sizeof(Item))
+        cdef int32_t column
+        root.size, root.seed, root.lower, root.upper = len(rows.ids), seed, -INFINITY, INFINITY
+        root.rows = Rows(
+            <int32_t*>address(rows.ids, 4),
+            <uint32_t*>address(rows.moves, 4),
+            <double*>address(rows.weights, 8),
+            <int64_t*>address(rows.units, 8),
+            <int32_t*>address(rows.labels, 4),
+            <int64_t*>address(rows.amounts, 8),
+        )
+        with nogil:
+            self.summarise(root, self.n_columns)
+            self.record(root, -1, 0)
+            for column in range(root.n_spans):
+                root.spans[column].items = items + columns[column].start
+                root.spans[column].count, root.spans[column].column = columns[column].count, column
+            self.select_spans(root)
+        return take_open(root, 1)
+
+    def grow(self, OpenNode subtree, int64_t budget):
+        """Grow depth first until `budget` items have been searched, and return the nodes left open."""
+        cdef Node* node = &self.current
+        cdef int32_t position, largest
+        release(node)
+        try:
+            with nogil:
+                self.push(&subtree.node)
+                while self.stack.used and budget > 0:
+                    self.stack.used -= sizeof(Node)
+                    node[0] = (<Node*>(self.stack.start + self.stack.used))[0]
+                    budget -= count_items(node)
+                    self.searcher.search(node, 0, node.n_spans)
+                    if self.searcher.choose(node):
+                        if self.make_children(node):
+                            self.partitioner.divide_spans(node, 0, node.n_spans)
+                        largest = largest_child(node)  # waits until last, which keeps the stack short
+                        for position in range(node.n_children):
+                            self.select_spans(node.children + position)
+                        for position in range(node.n_children):
+                            self.push(node.children + (largest + position) % node.n_children)
+                    release(node)
+        finally:  # on an error too, so that the nodes are freed
+            left_open = take_open(<Node*>self.stack.start, self.stack.used // sizeof(Node))
+            self.stack.used = 0
+        return left_open
+
+    def search(self, OpenNode parent, int32_t first, int32_t last):
+        with nogil:
+            self.searcher.search(&parent.node, first, last)
+
+    def choose(self, OpenNode parent):
+        """The gain of the best split, in weight times impurity, and its number of children; or None."""
+        cdef Node* node = &parent.node
+        if not self.searcher.choose(node):
+            return None
+        cdef const Span* span = node.spans + node.chosen
+        n_children = self.searcher.list_categories(span) if self.searcher.is_multiway(node) else 2
+        return self.criterion.true_gain(node, span.best.gain), n_children
+
+    def divide(self, OpenNode parent):
+        """Make the children, and say whether any of them is open."""
+        cdef bint any_open
+        with nogil:
+            any_open = self.make_children(&parent.node)
+        return any_open
+
+    def partition(self, OpenNode parent, int32_t first, int32_t last):
+        with nogil:
+            self.partitioner.divide_spans(&parent.node, first, last)
+
+    def finish(self, OpenNode parent):
+        """Return the open children."""
+        cdef int32_t branch
+        for branch in range(parent.node.n_children):
+            self.select_spans(parent.node.children + branch)
+        children = take_open(parent.node.children, parent.node.n_children)
+        release(&parent.node)
+        return children
+
+    def take_records(self):
+        """The nodes, tests, values and routes that this grower wrote."""
+        return self.records.to_arrays()
+
+    def __dealloc__(self):
+        release(&self.current)
+
+    cdef inline int push(self, Node* node) except -1 nogil:
+        if node.spans:
+            hand_over(node, <Node*>self.stack.append(sizeof(Node)))
+
+    cdef int summarise(self, Node* node, int32_t n_spans) except -1 nogil:
+        """Describe a node, and give it room for spans unless it must be a leaf."""
+        cdef bint searchable = node.depth < self.limits.max_depth
+        searchable &= node.size >= self.limits.min_samples_split
+        self.criterion.summarise(node, self.records, searchable)
+        if searchable and not node.summary.pure:
+            node.spans = <Span*>allocate(n_spans * sizeof(Span))
+            node.n_spans = n_spans
+
+    cdef int record(self, Node* node, int64_t parent, int32_t branch) except -1 nogil:
+        cdef const Summary* summary = &node.summary
+        cdef double mean = min(max(summary.mean, node.lower), node.upper)
+        cdef NodeRecord record = NodeRecord(
+            parent, summary.weight, summary.impurity, mean, branch, node.size, summary.n_values, node.depth
+        )
+        node.name = self.records.add_node(record)
+
+    cdef int make_children(self, Node* node) except -1 nogil:
+        """Returns whether any child is open."""
+        cdef Node* child
+        cdef int32_t branch, position
+        cdef bint any_open = False
+        cdef double middle
+        self.partitioner.divide_rows(node, self.searcher.mark(node, self.records))
+        for branch in range(node.n_children):
+            child = node.children + branch
+            child.depth, child.seed = node.depth + 1, scramble(node.seed, -2 - branch)
+            child.lower, child.upper = node.lower, node.upper
+            self.summarise(child, node.n_spans)
+            any_open |= child.spans != NULL
+            for position in range(child.n_spans):
+                child.spans[position].column = node.spans[position].column
+            if child.room:
+                allot_room(node, child)
+
+        cdef int direction = self.searcher.directions[node.spans[node.chosen].column]
+        if direction:  # all that follows on either side must keep to its side of the middle
+            child = node.children
+            middle = (child[0].summary.mean + child[1].summary.mean) / 2
+            child[direction < 0].upper = child[direction > 0].lower = middle
+        for branch in range(node.n_children):
+            self.record(node.children + branch, node.name, branch)
+        return any_open
+
+    cdef void select_spans(self, Node* node) noexcept nogil:
+        """Drop the columns that no longer vary, and draw those to search."""
+        cdef int32_t position, kept = 0
+        cdef Span* span
+        for position in range(node.n_spans):
+            span = node.spans + position
+            if span.count and (span.count < node.size or key_of(span.items[0] ^ span.items[span.count - 1])):
+                node.spans[kept].items, node.spans[kept].count = span.items, span.count
+                node.spans[kept].column, node.spans[kept].drawn = span.column, True
+                kept += 1
+        node.n_spans = kept
+        if kept == 0:
+            free(node.spans)
+            node.spans = NULL
+        elif self.limits.max_features < self.n_columns:
+            self.draw_spans(node)
+
+    cdef void draw_spans(self, Node* node) noexcept nogil:
+        """Draw among all columns, constant ones too, but at least one that varies."""
+        cdef uint64_t seed = scramble(node.seed, -1)
+        cdef int64_t wanted = self.limits.max_features
+        cdef int32_t position
+        for position in range(node.n_spans):
+            node.spans[position].drawn = uniform(seed, position) * (self.n_columns - position) < wanted
+            wanted -= node.spans[position].drawn
+        if wanted == self.limits.max_features:
+            node.spans[<int32_t>(uniform(seed, node.n_spans) * node.n_spans)].drawn = True

@@ -1,0 +1,188 @@
+# A node while it grows: its rows, its share of each sorted column, and what is known about them.
+
+cdef extern from "pythread.h" nogil:
+    ctypedef void* PyThread_type_lock
+    int WAIT_LOCK
+    PyThread_type_lock PyThread_allocate_lock()
+    int PyThread_acquire_lock(PyThread_type_lock, int)
+    void PyThread_release_lock(PyThread_type_lock)
+    void PyThread_free_lock(PyThread_type_lock)
+
+
+cdef struct Limits:
+    int64_t max_depth, min_samples_split, min_samples_leaf, max_features
+    double min_weight_leaf
+    double min_gain  # in weight times impurity
+    double category_penalty
+    bint multiway, random
+
+
+# Indexed by place. A node's rows are adjacent, so that look-ups stay in cache as nodes shrink.
+cdef struct Rows:
+    int32_t* ids  # the row of X
+    uint32_t* moves  # the row's place in its child, while the node is being divided
+    double* weights  # NULL if all are 1
+    int64_t* units  # the weight as a whole number
+    int32_t* labels  # for each output: the class among those in the node, or the rank of y
+    int64_t* amounts  # for each output: weight times y, as a whole number
+
+
+cdef struct Split:
+    double score  # what splits compete on; -inf if there is none
+    double gain
+    int32_t cut  # how many of the column's items go left
+    uint8_t common_left
+    uint8_t variant  # for a threshold, whether missing values go left; for categories, their ordering
+
+
+cdef struct Span:
+    Item* items
+    int32_t count, column
+    bint drawn  # whether `max_features` lets it be searched
+    Split best
+
+
+# Sums of whole numbers do not depend on their order, so that equal splits tie in any column. Searches
+# therefore run in units of the node's own, as fine as 64 bits allow.
+cdef struct Summary:
+    double weight, impurity, mean
+    bint pure
+    int32_t n_values
+    const int64_t* units  # NULL if all are 1
+    int64_t total_units
+    double unit_weight  # the weight of one unit
+    double unit_amount  # the y of one unit of amount on one unit of weight
+    double unit_cost  # the impurity of one unit of cost on one unit of weight
+    Py_ssize_t width  # the length of `totals`
+    int64_t* totals
+    double cost  # weight times impurity, summed over outputs, in units
+    double tolerance  # gains closer than this differ by rounding alone
+
+
+# Memory of its own for a node that shares rows with its siblings, freed by the last descendant.
+cdef struct Store:
+    PyThread_type_lock lock
+    int64_t users
+
+
+cdef struct Node:
+    int64_t name
+    int32_t size, depth
+    uint64_t seed
+    double lower, upper  # monotonic constraints hold its prediction between these
+    Rows rows
+    Summary summary
+    Store* store
+    Item* room  # where its items go, if the store was made for it
+    Span* spans  # the columns that still vary here; NULL for a leaf
+    int32_t n_spans, chosen
+    # While it is being divided:
+    Node* children
+    int32_t n_children
+    int32_t n_shared  # rows that go to every child
+    int32_t* branches  # for each place its child, or -1 for all; NULL for a plain split in two
+
+
+cdef Rows rows_from(Rows rows, Py_ssize_t place, Py_ssize_t n_outputs) noexcept nogil:
+    rows.ids += place
+    rows.moves += place
+    if rows.weights:
+        rows.weights += place
+        rows.units += place
+    if rows.labels:
+        rows.labels += place * n_outputs
+    if rows.amounts:
+        rows.amounts += place * n_outputs
+    return rows
+
+
+cdef Store* create_store(size_t size) except NULL nogil:
+    """A store with one user, followed in memory by `size` bytes."""
+    cdef Store* store = <Store*>allocate(sizeof(Store) + size)
+    store[0] = Store(PyThread_allocate_lock(), 1)
+    return store
+
+
+cdef void count_user(Store* store, int change) noexcept nogil:
+    if store == NULL:
+        return
+    PyThread_acquire_lock(store.lock, WAIT_LOCK)
+    store.users += change
+    cdef bint unused = store.users == 0
+    PyThread_release_lock(store.lock)
+    if unused:
+        PyThread_free_lock(store.lock)
+        free(store)
+
+
+cdef void release(Node* node) noexcept nogil:
+    """Free all that a node owns, and leave it empty."""
+    cdef int32_t branch
+    for branch in range(node.n_children):
+        release(node.children + branch)
+    free(node.children)
+    free(node.branches)
+    free(node.spans)
+    free(node.summary.totals)
+    count_user(node.store, -1)
+    memset(node, 0, sizeof(Node))
+
+
+cdef int64_t count_items(const Node* node) noexcept nogil:
+    """A measure of the work in splitting a node."""
+    cdef int64_t total = node.size + 16 * <int64_t>node.n_spans
+    cdef int32_t position
+    for position in range(node.n_spans):
+        total += node.spans[position].count
+    return total
+
+
+cdef inline void hand_over(Node* source, Node* target) noexcept nogil:
+    target[0] = source[0]
+    memset(source, 0, sizeof(Node))
+
+
+cdef inline uint64_t scramble(uint64_t seed, uint64_t salt) noexcept nogil:
+    """SplitMix64. Draws depend on where in the tree they are made, not on when or by which thread."""
+    seed += (salt + 1) * 0x9E3779B97F4A7C15ULL
+    seed = (seed ^ (seed >> 30)) * 0xBF58476D1CE4E5B9ULL
+    seed = (seed ^ (seed >> 27)) * 0x94D049BB133111EBULL
+    return seed ^ (seed >> 31)
+
+
+cdef inline double uniform(uint64_t seed, uint64_t salt) noexcept nogil:
+    return <int64_t>(scramble(seed, salt) >> 11) / 9007199254740992.0
+
+
+@cython.final
+cdef class OpenNode:
+    """A node that may yet be split, in Python's hands."""
+
+    cdef Node node
+
+    def __dealloc__(self):
+        release(&self.node)
+
+    @property
+    def n_rows(self):
+        return self.node.size
+
+    @property
+    def n_spans(self):
+        return self.node.n_spans
+
+    @property
+    def n_items(self):
+        return count_items(&self.node)
+
+
+cdef list take_open(Node* nodes, Py_ssize_t count):
+    cdef OpenNode handle
+    cdef Py_ssize_t position
+    handles = []
+    for position in range(count):
+        if nodes[position].spans:
+            handle = OpenNode()
+            hand_over(nodes + position, &handle.node)
+            handles.append(handle)
+    return handles

@@ -1,0 +1,78 @@
+# What growth and C4.5's pruning write down, in any order, for Python to assemble into a tree.
+
+cdef enum:
+    WRITER_BITS = 16  # a node is named by its position in its writer's list, then that writer's number
+    COMMON_ROW = -1  # stands for a row that holds the column's common value
+    NO_ROW = -2
+
+
+cdef struct NodeRecord:
+    int64_t parent
+    double weight, impurity
+    double mean  # within the bounds that monotonic constraints set
+    int32_t branch  # which child of its parent it is
+    int32_t size, n_values, depth
+
+
+cdef struct TestRecord:
+    int64_t node
+    int32_t column
+    int32_t row_below, row_above  # rows that hold the values on either side of a threshold
+    int32_t missing_branch  # -1 if no row here was missing
+    int32_t n_routes, n_children
+
+
+cdef struct ValueRecord:
+    double value  # a class's share of the node's weight, or an output's prediction
+    int64_t slot  # which class or output
+
+
+cdef struct RouteRecord:
+    int32_t row  # a row that holds the category
+    int32_t branch
+
+
+NODE = np.dtype(
+    [("parent", "i8"), ("weight", "f8"), ("impurity", "f8"), ("mean", "f8")]
+    + [(name, "i4") for name in ("branch", "size", "n_values", "depth")]
+)
+TEST = np.dtype(
+    [("node", "i8")]
+    + [(name, "i4") for name in "column row_below row_above missing_branch n_routes n_children".split()]
+)
+VALUE = np.dtype([("value", "f8"), ("slot", "i8")])
+ROUTE = np.dtype([("row", "i4"), ("branch", "i4")])
+
+
+@cython.final
+cdef class Records:
+    """One writer's lists. A node's values, and a test's routes, follow those of the one before."""
+
+    cdef Buffer nodes, tests, values, routes
+    cdef int64_t writer
+
+    def __init__(self, int64_t writer):
+        self.nodes, self.tests, self.values, self.routes = Buffer(), Buffer(), Buffer(), Buffer()
+        self.writer = writer
+
+    cdef int64_t add_node(self, NodeRecord node) except -1 nogil:
+        cdef int64_t position = self.nodes.used // sizeof(NodeRecord)
+        (<NodeRecord*>self.nodes.append(sizeof(NodeRecord)))[0] = node
+        return position << WRITER_BITS | self.writer
+
+    cdef int add_test(self, TestRecord test) except -1 nogil:
+        (<TestRecord*>self.tests.append(sizeof(TestRecord)))[0] = test
+
+    cdef int add_value(self, int64_t slot, double value) except -1 nogil:
+        (<ValueRecord*>self.values.append(sizeof(ValueRecord)))[0] = ValueRecord(value, slot)
+
+    cdef int add_route(self, int32_t row, int32_t branch) except -1 nogil:
+        (<RouteRecord*>self.routes.append(sizeof(RouteRecord)))[0] = RouteRecord(row, branch)
+
+    cdef tuple to_arrays(self):
+        return (
+            self.nodes.to_array(NODE),
+            self.tests.to_array(TEST),
+            self.values.to_array(VALUE),
+            self.routes.to_array(ROUTE),
+        )

@@ -1,0 +1,285 @@
+# The search for a node's best split, and the marking of the child that each row goes to.
+
+cdef enum:
+    FREE_CATEGORIES = 8  # a search among this many gains about as much by chance as one among thresholds
+    EVERY_CHILD = -1
+
+
+# A numeric column in a node: items[:gap], the rows of the common value, items[gap:present], the missing.
+cdef struct Layout:
+    int32_t gap, present, n_missing, n_common
+
+
+cdef class Searcher:
+    """Finds the split of greatest gain. Ties go to the lowest column, then the lowest threshold."""
+
+    cdef Criterion criterion
+    cdef Limits limits
+    cdef const Column* columns
+    cdef const int32_t* n_levels  # 0 for a numeric column
+    cdef const int8_t* directions
+    cdef Buffer category_list
+    cdef Group* categories
+    cdef bint shares_missing
+
+    def __init__(self, problem, Criterion criterion):
+        self.criterion, self.limits = criterion, criterion.limits
+        self.columns = <Column*>address(problem.columns, sizeof(Column))
+        self.n_levels = <int32_t*>address(problem.n_levels, 4)
+        self.directions = <int8_t*>address(problem.directions, 1)
+        self.category_list = Buffer()
+
+    cdef int search(self, Node* node, int32_t first, int32_t last) except -1 nogil:
+        """Give each of these spans its best split, unless that cannot beat an earlier one's."""
+        cdef Sweep* sweep = &self.criterion.sweep
+        cdef int32_t position
+        cdef Span* span
+        cdef double perfect = node.summary.cost - node.summary.tolerance / 4
+        self.criterion.attach(node)
+        sweep.rival = -INFINITY
+        for position in range(first, last):
+            span = node.spans + position
+            span.best = Split(-INFINITY, 0, 0, False, 0)
+            if not span.drawn or (sweep.rival >= perfect and not self.criterion.by_ratio):
+                continue
+            sweep.best, sweep.handicap, sweep.direction = &span.best, 0, 0
+            if self.n_levels[span.column]:
+                self.search_categories(node, span)
+            elif self.limits.random:
+                self.draw_threshold(node, span)
+            else:
+                self.search_thresholds(node, span)
+            sweep.rival = max(sweep.rival, span.best.score)
+
+    cdef bint choose(self, Node* node) noexcept nogil:
+        """Set `node.chosen`, and say whether that split is worth making."""
+        cdef double best = -INFINITY
+        cdef int32_t position
+        for position in range(node.n_spans):
+            if node.spans[position].best.score > best + node.summary.tolerance / 2:
+                best, node.chosen = node.spans[position].best.score, position
+        if best == -INFINITY:
+            return False
+        cdef double gain = max(node.spans[node.chosen].best.gain, 0) + node.summary.tolerance
+        return self.criterion.true_gain(node, gain) >= self.limits.min_gain
+
+    # Thresholds
+
+    cdef inline Layout lay_out(self, const Node* node, const Span* span) noexcept nogil:
+        cdef int32_t present = count_below(span.items, span.count, MISSING_KEY), gap = present
+        if span.count < node.size:
+            gap = count_below(span.items, present, self.columns[span.column].common_key)
+        return Layout(gap, present, span.count - present, node.size - span.count)
+
+    cdef inline void begin(self, const Span* span, Layout layout, int step, bint missing_left) noexcept nogil:
+        """Start a sweep from one end towards the common value, whose rows are thus never visited."""
+        cdef Sweep* sweep = &self.criterion.sweep
+        sweep.step, sweep.variant, sweep.extra_rows = step, missing_left, 0
+        sweep.direction = step * self.directions[span.column]
+        if step > 0:
+            sweep.first, sweep.origin, sweep.count = span.items, 0, layout.gap
+            if not layout.n_common:  # nothing lies beyond the last run
+                sweep.count = count_below(span.items, layout.gap, key_of(span.items[layout.gap - 1]))
+        else:
+            sweep.first, sweep.origin = span.items + layout.present - 1, layout.present
+            sweep.count = layout.present - layout.gap
+        self.criterion.clear()
+        if layout.n_missing and missing_left == (step > 0):
+            self.criterion.move(span.items + layout.present, layout.n_missing, 1)
+            sweep.extra_rows = layout.n_missing
+
+    cdef void sweep_both_ways(self, const Span* span, Layout layout, bint missing_left) noexcept nogil:
+        if layout.gap:
+            self.begin(span, layout, 1, missing_left)
+            self.criterion.run()
+        if layout.gap < layout.present:
+            self.begin(span, layout, -1, missing_left)
+            self.criterion.run()
+
+    cdef void try_missing_alone(self, const Span* span, Layout layout) noexcept nogil:
+        self.begin(span, layout, -1, False)
+        self.criterion.consider(0, self.criterion.gain())
+
+    cdef void search_thresholds(self, const Node* node, const Span* span) noexcept nogil:
+        cdef Layout layout = self.lay_out(node, span)
+        self.sweep_both_ways(span, layout, False)
+        if layout.n_missing:
+            self.try_missing_alone(span, layout)
+            self.sweep_both_ways(span, layout, True)
+
+    cdef void draw_threshold(self, const Node* node, const Span* span) noexcept nogil:
+        """Try one threshold, uniform between the least and the greatest value."""
+        cdef Layout layout = self.lay_out(node, span)
+        cdef uint64_t seed = scramble(node.seed, span.column)
+        cdef uint32_t common = self.columns[span.column].common_key
+        cdef uint32_t low = key_of(span.items[0]) if layout.gap else common, high = common
+        if layout.gap < layout.present or not layout.n_common:
+            high = key_of(span.items[layout.present - 1])
+        if low == high:
+            self.try_missing_alone(span, layout)
+            return
+        cdef double share = uniform(seed, 0)
+        cdef uint32_t key = to_key(<float>(from_key(low) * (1 - share) + from_key(high) * share))
+        key = min(max(key, low), high - 1)
+        cdef int32_t cut = count_below(span.items, layout.present, key + 1)
+        cdef bint backward = layout.n_common and key >= common
+        cdef int32_t moved = layout.present - cut if backward else cut
+        self.begin(span, layout, -1 if backward else 1, layout.n_missing and uniform(seed, 1) < 0.5)
+        self.criterion.move(span.items + (cut if backward else 0), moved, 1)
+        self.criterion.consider(moved, self.criterion.gain())
+
+    # Categories
+
+    cdef int32_t list_categories(self, const Span* span) except -1 nogil:
+        """Fill `categories` with the runs of a column, the missing last, and return their number."""
+        cdef int32_t start = 0, count = 0
+        self.categories = <Group*>self.category_list.reserve((self.n_levels[span.column] + 1) * sizeof(Group))
+        while start < span.count:
+            self.categories[count] = Group(0, start, run_length(span.items + start, span.count - start))
+            start += self.categories[count].count
+            count += 1
+        return count
+
+    cdef void order_categories(
+        self, const Node* node, const Span* span, int32_t count, int ordering
+    ) noexcept nogil:
+        cdef Group* category
+        cdef int32_t i
+        self.criterion.clear()
+        self.criterion.choose_ordering(ordering)
+        for i in range(count if count > 2 else 0):
+            category = self.categories + i
+            if self.limits.random:
+                category.score = uniform(scramble(node.seed, span.column), category.start + 1)
+            else:
+                category.score = self.criterion.rank_category(span.items + category.start, category.count)
+        sort_groups(self.categories, count)
+
+    cdef int search_categories(self, const Node* node, const Span* span) except -1 nogil:
+        """The best subset for two classes or one mean is among the first so many, in order of the mean."""
+        cdef int32_t count = self.list_categories(span), i, moved
+        cdef Sweep* sweep = &self.criterion.sweep
+        cdef int ordering, drawn = -1
+        if count > FREE_CATEGORIES and not self.limits.random:
+            sweep.handicap = (count - FREE_CATEGORIES) * self.limits.category_penalty
+            sweep.handicap *= self.criterion.chance_gain()
+        if self.limits.multiway:
+            self.try_multiway(span, count)
+            return 0
+        if self.limits.random:
+            drawn = <int>(uniform(scramble(node.seed, span.column), 0) * (count - 1))
+        sweep.origin, sweep.step, sweep.extra_rows = 0, 1, 0
+        for ordering in range(self.criterion.n_orderings() if count > 2 and drawn < 0 else 1):
+            self.order_categories(node, span, count, ordering)
+            sweep.variant, moved = ordering, 0
+            for i in range(count - 1):
+                self.criterion.move(span.items + self.categories[i].start, self.categories[i].count, 1)
+                moved += self.categories[i].count
+                if drawn < 0 or drawn == i:
+                    self.criterion.consider(moved, self.criterion.gain())
+
+    cdef Partition weigh_categories(self, const Span* span, int32_t count) noexcept nogil:
+        """The outcome of giving each of the first `count` categories a child."""
+        cdef Partition outcome = Partition(self.criterion.base, 0, 0)
+        cdef Group category
+        cdef int32_t i
+        cdef int64_t units
+        self.criterion.clear()
+        for i in range(count):
+            category = self.categories[i]
+            self.criterion.move(span.items + category.start, category.count, 1)
+            units = self.criterion.near_units
+            outcome.gain -= self.criterion.side_cost(False)
+            outcome.information -= xlog2x(<double>units / self.criterion.node.summary.total_units)
+            if category.count >= self.limits.min_samples_leaf and units >= self.criterion.least_units:
+                outcome.n_large += 1
+            if category.count < self.criterion.width >> 4:
+                self.criterion.move(span.items + category.start, category.count, -1)
+            else:
+                self.criterion.clear()
+        return outcome
+
+    cdef void try_multiway(self, const Span* span, int32_t count) noexcept nogil:
+        cdef Partition outcome = self.weigh_categories(span, count)
+        if outcome.n_large == count:
+            self.criterion.propose(Split(0, outcome.gain, 0, False, 0), outcome.information)
+
+    # Marking
+
+    cdef inline bint is_multiway(self, const Node* node) noexcept nogil:
+        return self.limits.multiway and self.n_levels[node.spans[node.chosen].column]
+
+    cdef int32_t mark(self, Node* node, Records records) except -1 nogil:
+        """Record the chosen test, write each row's child in `rows.moves`, and count the children."""
+        cdef const Span* span = node.spans + node.chosen
+        cdef TestRecord test = TestRecord(node.name, span.column, NO_ROW, NO_ROW, -1, 0, 2)
+        if self.n_levels[span.column]:
+            self.mark_categories(node, span, &test, records)
+        else:
+            self.mark_threshold(node, span, &test)
+        records.add_test(test)
+        return test.n_children
+
+    cdef void mark_threshold(self, Node* node, const Span* span, TestRecord* test) noexcept nogil:
+        cdef Layout layout = self.lay_out(node, span)
+        cdef int32_t cut = span.best.cut, place
+        cdef bint common_left = span.best.common_left
+        cdef int32_t usual = not common_left if layout.n_common else cut < node.size - cut
+        cdef uint32_t* moves = node.rows.moves
+        for place in range(node.size):
+            moves[place] = usual
+        if usual:
+            mark_items(moves, span.items, cut, 0)
+        else:
+            mark_items(moves, span.items + cut, layout.present - cut, 1)
+        if layout.n_missing and self.shares_missing:
+            mark_items(moves, span.items + layout.present, layout.n_missing, EVERY_CHILD)
+            node.n_shared = layout.n_missing
+        elif layout.n_missing:
+            test.missing_branch = not span.best.variant
+            mark_items(moves, span.items + layout.present, layout.n_missing, test.missing_branch)
+
+        cdef bint at_common = layout.n_common and cut == layout.gap
+        test.row_below = COMMON_ROW
+        if not (at_common and common_left):
+            test.row_below = node.rows.ids[place_of(span.items[cut - 1])]
+        if at_common and not common_left:
+            test.row_above = COMMON_ROW
+        elif cut < layout.present:
+            test.row_above = node.rows.ids[place_of(span.items[cut])]
+
+    cdef int mark_categories(
+        self, Node* node, const Span* span, TestRecord* test, Records records
+    ) except -1 nogil:
+        cdef int32_t count = self.list_categories(span), i, branch, passed = 0
+        cdef Group* category
+        if self.limits.multiway:
+            test.n_children = count
+        else:
+            self.criterion.attach(node)
+            self.order_categories(node, span, count, span.best.variant)
+            for i in range(count):
+                self.categories[i].score = passed >= span.best.cut
+                passed += self.categories[i].count
+        for i in range(count):
+            category = self.categories + i
+            branch = i if self.limits.multiway else <int32_t>category.score
+            if key_of(span.items[category.start]) != MISSING_KEY:
+                records.add_route(node.rows.ids[place_of(span.items[category.start])], branch)
+                test.n_routes += 1
+            elif self.shares_missing:
+                branch, node.n_shared, test.n_children = EVERY_CHILD, category.count, count - 1
+            else:
+                test.missing_branch = branch
+            mark_items(node.rows.moves, span.items + category.start, category.count, branch)
+
+
+cdef struct Partition:
+    double gain, information
+    int32_t n_large  # children that meet the limits on a leaf
+
+
+cdef inline void mark_items(uint32_t* moves, const Item* items, int32_t count, int32_t branch) noexcept nogil:
+    cdef int32_t i
+    for i in range(count):
+        moves[place_of(items[i])] = branch

@@ -1,0 +1,194 @@
+"""Sends rows down a fitted tree."""
+
+include "memory.pxi"
+include "cells.pxi"
+include "records.pxi"
+
+cdef enum:
+    ROWS_IN_FLIGHT = 256  # their steps are independent, so the processor overlaps the loads
+    ROWS_WITH_THE_GIL = 16
+    NOWHERE = -1  # as a child: for a missing value, all children; for a category, none
+
+
+cdef struct Step:
+    double threshold  # NaN where the test is on categories
+    int32_t column
+    int32_t right  # the left child is the next node; 0 at a leaf
+
+
+cdef struct Flight:
+    int32_t row, node
+
+
+cdef struct Visit:
+    int32_t node
+    double share
+
+
+@cython.final
+cdef class Walker:
+    """A tree's tests, packed for the walk. Rows are as `as_cells` takes them, adjacent along one axis."""
+
+    cdef object arrays
+    cdef Step* steps
+    cdef const int32_t* ends  # the node after the last below each node
+    cdef const int32_t* missing_child
+    cdef const int32_t* unseen_child
+    cdef const int32_t* route_level
+    cdef const int32_t* route_child
+    cdef const int64_t* route_bounds
+    cdef const int64_t* value_bounds
+    cdef const int32_t* value_slot
+    cdef const double* values
+    cdef const double* weights
+
+    def __init__(self, nodes, ends):
+        steps = np.empty(len(ends), [("threshold", "f8"), ("column", "i4"), ("right", "i4")])
+        steps["threshold"], steps["column"] = nodes.threshold, nodes.column
+        steps["right"] = np.where(nodes.column >= 0, np.roll(ends, -1), 0)
+        self.arrays = nodes, ends, steps
+        self.steps, self.ends = <Step*>address(steps, sizeof(Step)), <int32_t*>address(ends, 4)
+        self.missing_child = <int32_t*>address(nodes.missing_child, 4)
+        self.unseen_child = <int32_t*>address(nodes.unseen_child, 4)
+        self.route_bounds = <int64_t*>address(nodes.route_bounds, 8)
+        self.route_level = <int32_t*>address(nodes.route_level, 4)
+        self.route_child = <int32_t*>address(nodes.route_child, 4)
+        self.value_bounds = <int64_t*>address(nodes.value_bounds, 8)
+        self.value_slot = <int32_t*>address(nodes.value_slot, 4)
+        self.values, self.weights = <double*>address(nodes.value, 8), <double*>address(nodes.weight, 8)
+
+    def apply(self, rows, reached):
+        """Write the node at which each row ends. Returns False if a cell is infinite."""
+        cdef Cells cells = as_cells(rows)
+        cdef int64_t* nodes = <int64_t*>address(reached, 8)
+        cdef bint finite
+        if cells.n_rows <= ROWS_WITH_THE_GIL:
+            return self.walk(&cells, nodes)
+        with nogil:
+            finite = self.walk(&cells, nodes)
+        return finite
+
+    def add_values(self, rows, reached, totals):
+        """Add the values of the nodes that `apply` gave to `totals`, a row of slots for each row.
+
+        A row that ended on a missing value goes on to every child, in proportion to their weights.
+        """
+        cdef Cells cells = as_cells(rows)
+        cdef const int64_t* nodes = <int64_t*>address(reached, 8)
+        cdef double* total = <double*>address(totals, 8)
+        cdef Py_ssize_t row, n_slots = totals.shape[1]
+        cdef Buffer waiting = Buffer()
+        with nogil:
+            for row in range(cells.n_rows):
+                if self.steps[nodes[row]].right:
+                    self.blend(&cells, row, nodes[row], total + row * n_slots, waiting)
+                else:
+                    self.add_value(nodes[row], 1, total + row * n_slots)
+
+    cdef inline int32_t child_for(self, int32_t node, double value) noexcept nogil:
+        cdef const Step* step = self.steps + node
+        if value != value:
+            return self.missing_child[node]
+        if step.threshold == step.threshold:
+            return node + 1 if value <= step.threshold else step.right
+        cdef const int64_t* bounds = self.route_bounds + node
+        cdef int64_t route = find(self.route_level, bounds[0], bounds[1], <int32_t>value)
+        return self.unseen_child[node] if route < 0 else self.route_child[route]
+
+    cdef bint walk(self, const Cells* cells, int64_t* reached) noexcept nogil:
+        cdef Py_ssize_t first = 0, count
+        cdef const char* start
+        while first < cells.n_rows:
+            count = min(ROWS_IN_FLIGHT, cells.n_rows - first)
+            if has_infinity(cells, first, count):
+                return False
+            start = cells.values + first * cells.row_stride
+            if cells.bounds:
+                self.walk_sparse(cells, first, count, reached)
+            elif cells.cell_size == 4:
+                walk_dense(self, cells, <const float*>start, count, reached + first)
+            else:
+                walk_dense(self, cells, <const double*>start, count, reached + first)
+            first += count
+        return True
+
+    cdef void walk_sparse(
+        self, const Cells* cells, Py_ssize_t first, Py_ssize_t count, int64_t* reached
+    ) noexcept nogil:
+        cdef Py_ssize_t row
+        cdef int32_t node, child
+        for row in range(first, first + count):
+            node = child = 0
+            while child != NOWHERE and self.steps[child].right:
+                node = child
+                child = self.child_for(node, read_cell(cells, row, self.steps[node].column))
+            reached[row] = node if child == NOWHERE else child
+
+    cdef inline void add_value(self, int32_t node, double share, double* total) noexcept nogil:
+        cdef int64_t entry
+        for entry in range(self.value_bounds[node], self.value_bounds[node + 1]):
+            total[self.value_slot[entry]] += share * self.values[entry]
+
+    cdef int blend(
+        self, const Cells* cells, Py_ssize_t row, int32_t node, double* total, Buffer waiting
+    ) except -1 nogil:
+        cdef Visit visit
+        cdef int32_t child
+        cdef double value
+        (<Visit*>waiting.append(sizeof(Visit)))[0] = Visit(node, 1)
+        while waiting.used:
+            waiting.used -= sizeof(Visit)
+            visit = (<Visit*>(waiting.start + waiting.used))[0]
+            node, child, value = visit.node, NOWHERE, 0
+            if self.steps[node].right:
+                value = read_cell(cells, row, self.steps[node].column)
+                child = self.child_for(node, value)
+            if child != NOWHERE:
+                (<Visit*>waiting.append(sizeof(Visit)))[0] = Visit(child, visit.share)
+            elif value == value:
+                self.add_value(node, visit.share, total)
+            else:
+                child = node + 1
+                while child < self.ends[node]:
+                    value = visit.share * self.weights[child] / self.weights[node]
+                    (<Visit*>waiting.append(sizeof(Visit)))[0] = Visit(child, value)
+                    child = self.ends[child]
+
+
+cdef void walk_dense(
+    Walker walker, const Cells* cells, const real* values, Py_ssize_t count, int64_t* reached
+) noexcept nogil:
+    """Each round takes every row in flight one level down, and drops those that land, without branching."""
+    cdef Flight flights[ROWS_IN_FLIGHT]
+    cdef const Step* steps = walker.steps
+    cdef const Step* step
+    cdef Py_ssize_t row_stride = cells.row_stride // <Py_ssize_t>sizeof(real)
+    cdef Py_ssize_t column_stride = cells.column_stride // <Py_ssize_t>sizeof(real)
+    cdef Py_ssize_t i, flying, row, node, child
+    cdef double value
+    for i in range(count):
+        flights[i], reached[i] = Flight(i, 0), 0
+    while count and steps[0].right:
+        flying = 0
+        for i in range(count):
+            row, node = flights[i].row, flights[i].node
+            step = steps + node
+            value = values[row * row_stride + step.column * column_stride]
+            child = node + 1
+            child += (step.right - child) & -<Py_ssize_t>(value > step.threshold)
+            if isunordered(value, step.threshold):
+                child = walker.child_for(node, value)
+                if child == NOWHERE:
+                    continue
+            reached[row] = child
+            flights[flying] = Flight(row, child)
+            flying += steps[child].right != 0
+        count = flying
+
+
+cdef extern from "<math.h>" nogil:
+    bint isunordered(double, double)
+
+
+include "groups.pxi"
+include "raising.pxi"
