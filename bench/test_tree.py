@@ -1,0 +1,44 @@
+"""Trees beside the reference and scikit-learn: the search for one split, whole fits, and predictions."""
+
+from functools import cache, partial
+
+import numpy as np
+import pytest
+
+from bench.data import blobs
+from bench.workload import estimator
+from fastml.reference.tree import grow_tree, predict_tree
+
+LIBRARIES = {"fastml": "fastml.tree", "scikit-learn": "sklearn.tree"}
+CONTENDERS = [*LIBRARIES, "reference"]
+table = cache(blobs)
+
+
+def fit(contender, X, y, max_depth):
+    """Returns the fitted tree's way to predict."""
+    if contender == "reference":
+        return partial(predict_tree, grow_tree(X, y, "entropy", max_depth=max_depth))
+    model = estimator(
+        f"{LIBRARIES[contender]}.DecisionTreeClassifier", criterion="entropy", max_depth=max_depth
+    )
+    return model.fit(X, y).predict
+
+
+@pytest.mark.parametrize("contender", CONTENDERS)
+@pytest.mark.parametrize(
+    ("job", "n_rows", "max_depth"), [("split search", 100_000, 1), ("fit", 20_000, 10), ("fit", 100, 10)]
+)
+def test_fit(benchmark, contender, job, n_rows, max_depth):
+    benchmark.group = f"tree: {job}, blobs {n_rows} x 28, depth {max_depth}"
+    X, y = table(n_rows, 28)
+    predict = benchmark(fit, contender, X, y, max_depth)
+    assert np.mean(predict(X) == fit("fastml", X, y, max_depth)(X)) > 0.999
+
+
+@pytest.mark.parametrize("contender", CONTENDERS)
+@pytest.mark.parametrize("n_rows", [20_000, 1])
+def test_predict(benchmark, contender, n_rows):
+    benchmark.group = f"tree: predict {n_rows} rows, depth 10"
+    X, y = table(20_000, 28)
+    labels = benchmark(fit(contender, X, y, 10), X[:n_rows])
+    assert np.mean(labels == fit("fastml", X, y, 10)(X[:n_rows])) > 0.999

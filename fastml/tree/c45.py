@@ -1,0 +1,159 @@
+"""Quinlan's C4.5, release 8."""
+
+from statistics import NormalDist
+from typing import Any, Self
+
+import numpy as np
+
+from fastml.kernels.tree.structure import subtree_sums
+from fastml.kernels.tree.walk import CASE, ErrorPruner
+from fastml.parameters import BOOLEAN, N_JOBS, integer, number
+from fastml.tree.base import CATEGORICAL_FEATURES, TreeClassifier, read_labels
+from fastml.tree.growth import Plan, grow
+from fastml.tree.nodes import NONE, Nodes, assemble, merge_records
+from fastml.tree.problem import MOST_ROWS, Limits, Sample
+from fastml.tree.pruning import cut_below
+from fastml.tree.structure import Tree
+from fastml.tree.tables import read_table
+
+LEAST_IMPROVEMENT = 1e-3  # a subtree must save this much weight of training errors
+
+
+class C45Classifier(TreeClassifier):
+    """Quinlan's C4.5, release 8, which Weka calls J48.
+
+    A node takes the split of greatest gain ratio among those of at least average gain. A category column
+    gives a child to each value; a threshold pays for the bits that name it. A row that lacks the tested
+    value goes to every child, in fractions. The grown tree is pruned by a pessimistic estimate of its errors.
+
+    Parameters
+    ----------
+    confidence : float, default=0.25
+        Errors are estimated as the rate that would do this well with only this probability. Less prunes more.
+    min_samples_leaf : int, default=2
+        At least two children of a node must have this much weight. Weights count as rows, after being scaled
+        up to a mean of 1 if it is less.
+    pruning : bool, default=True
+        Without it, only subtrees that save no training errors are removed.
+    subtree_raising : bool, default=True
+        Whether pruning may put a node's heaviest branch in its place.
+    categorical_features : "from_dtype", array-like or None, default="from_dtype"
+        The category columns: those of strings or a category dtype, or a list of names, positions or bools.
+    n_jobs : int, default=None
+        Threads; None is every core. The tree is the same on any number.
+
+    Attributes
+    ----------
+    tree_ : Tree
+        The nodes. Impurity is entropy in bits.
+    classes_ : ndarray of shape (n_classes,)
+    categories_ : list or None
+        For each column its sorted categories, or None if it is numeric. None if all are.
+    feature_importances_ : ndarray of shape (n_features,)
+    n_classes_, n_outputs_, n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Set if X has string column names.
+
+    Notes
+    -----
+    A category that no training row brought to a node is answered by that node's own classes. `apply` and
+    `decision_path` stop there, and likewise at the first test whose value a row lacks.
+
+    References
+    ----------
+    Quinlan (1993), C4.5: Programs for Machine Learning. Quinlan (1996), Improved Use of Continuous
+    Attributes in C4.5.
+    """
+
+    _rules = {
+        "confidence": number(0, 0.5, "(]"),
+        "min_samples_leaf": integer(1),
+        "pruning": BOOLEAN,
+        "subtree_raising": BOOLEAN,
+        "categorical_features": CATEGORICAL_FEATURES,
+        "n_jobs": N_JOBS,
+    }
+
+    def __init__(
+        self,
+        *,
+        confidence: float = 0.25,
+        min_samples_leaf: int = 2,
+        pruning: bool = True,
+        subtree_raising: bool = True,
+        categorical_features: Any = "from_dtype",
+        n_jobs: int | None = None,
+    ) -> None:
+        self.confidence = confidence
+        self.min_samples_leaf = min_samples_leaf
+        self.pruning = pruning
+        self.subtree_raising = subtree_raising
+        self.categorical_features = categorical_features
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Grow and prune the tree.
+
+        Parameters
+        ----------
+        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
+            Numbers and categories. Any value may be missing; none may be infinite.
+        y : array-like of shape (n_samples,)
+        sample_weight : array-like of shape (n_samples,), default=None
+        """
+        self._check_parameters()
+        table = read_table(X, self.categorical_features)
+        sample, fitted = read_labels(table, y, sample_weight, None, several=False)
+        if (
+            sample.weights is not None
+            and (mean := sample.total_weight / np.count_nonzero(sample.weights)) < 1
+        ):
+            sample = sample._replace(weights=sample.weights / mean)  # boosting's weights sum to 1
+        limits = Limits(
+            MOST_ROWS, 2, 1, table.n_columns, self.min_samples_leaf, 0, 0, multiway=True, random=False
+        )
+        nodes = _collapse(grow(sample, Plan("c4.5", limits, self.n_jobs)))
+        nodes = nodes._replace(threshold=_seen_thresholds(nodes, sample))
+        if self.pruning:
+            nodes = self._prune(nodes, sample)
+        return self._adopt_tree(table, Tree(nodes, table.n_columns, sample.n_classes), **fitted)
+
+    def predict(self, X: Any, check_input: bool = True) -> np.ndarray:
+        """Return each row's most probable class, the first of equals."""
+        shares = self.predict_proba(X)
+        return self.classes_.take(shares.argmax(axis=1))
+
+    def _prune(self, nodes: Nodes, sample: Sample) -> Nodes:
+        table = sample.table
+        cases = np.empty(table.n_rows, CASE)
+        cases["row"], cases["label"] = np.arange(table.n_rows), sample.targets[:, 0]
+        cases["weight"] = 1 if sample.weights is None else sample.weights
+        if sample.weights is not None:
+            cases = cases[sample.weights > 0]
+        walker = Tree(nodes, table.n_columns, sample.n_classes).walker
+        is_leaf = nodes.column == NONE
+        pruner = ErrorPruner(
+            walker, table.kernel_rows(), cases, is_leaf, sample.n_classes[0], table.n_levels.max()
+        )
+        pruner.prune(self.confidence, -NormalDist().inv_cdf(self.confidence), self.subtree_raising)
+        records = merge_records([pruner.take_records()])
+        return assemble(records, nodes.threshold[records.tests["row_below"]], table, fractional=True)[0]
+
+
+def _collapse(nodes: Nodes) -> Nodes:
+    """Remove the subtrees that make no fewer training errors than a leaf would."""
+    errors = nodes.weight * (1 - np.maximum.reduceat(nodes.value, nodes.value_bounds[:-1]))
+    errors_below = subtree_sums(nodes.parent, errors * (nodes.column == NONE))
+    return cut_below(nodes, errors_below >= errors - LEAST_IMPROVEMENT)
+
+
+def _seen_thresholds(nodes: Nodes, sample: Sample) -> np.ndarray:
+    """Lower each midpoint to the greatest value that any training row has at or below it."""
+    thresholds, is_numeric = nodes.threshold.copy(), ~np.isnan(nodes.threshold)
+    rows = slice(None) if sample.weights is None else sample.weights > 0
+    for column in np.unique(nodes.column[is_numeric]):
+        values = sample.table.values[:, column : column + 1]
+        values = np.sort((values.toarray() if sample.table.is_sparse else values)[rows, 0]).astype(np.float64)
+        tests = is_numeric & (nodes.column == column)
+        thresholds[tests] = values[values.searchsorted(thresholds[tests], "right") - 1]
+    return thresholds

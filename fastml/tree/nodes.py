@@ -1,0 +1,161 @@
+"""The one node store, and its assembly from what the kernels wrote."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml.kernels.tree.growth import COMMON, NAME_BITS, NO_VALUE
+from fastml.kernels.tree.structure import preorder
+from fastml.tree.tables import Table
+
+NONE = -1
+
+
+class Nodes(NamedTuple):
+    """Arrays over the nodes in preorder: the root is 0, and a node's first child comes right after it.
+
+    Routes and values are ragged: those of node i lie between `bounds[i]` and `bounds[i + 1]`.
+    """
+
+    parent: np.ndarray
+    depth: np.ndarray
+    n_rows: np.ndarray
+    weight: np.ndarray
+    impurity: np.ndarray
+    column: np.ndarray  # NONE at a leaf
+    threshold: np.ndarray  # values up to this go to the first child; NaN unless the column is numeric
+    saw_missing: np.ndarray  # whether `missing_child` was learnt from training rows
+    missing_child: np.ndarray  # NONE if a missing value goes to every child
+    unseen_child: np.ndarray  # for a category with no route; NONE if its row stops here
+    route_bounds: np.ndarray
+    route_level: np.ndarray  # ascending within a node
+    route_child: np.ndarray
+    value_bounds: np.ndarray
+    value_slot: np.ndarray  # the output or, counting on through all outputs, the class
+    value: np.ndarray  # a prediction, or a class's share; classes that no row has are left out
+
+
+class Records(NamedTuple):
+    """Structured arrays, as src/kernels/tree/records.pxi describes them."""
+
+    nodes: np.ndarray
+    tests: np.ndarray
+    values: np.ndarray
+    routes: np.ndarray
+
+
+def to_bounds(counts: np.ndarray) -> np.ndarray:
+    bounds = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=bounds[1:])
+    return bounds
+
+
+def owners(bounds: np.ndarray) -> np.ndarray:
+    """For each entry of a ragged array, the node that it belongs to."""
+    return np.arange(len(bounds) - 1).repeat(bounds[1:] - bounds[:-1])
+
+
+def merge_records(parts: list[tuple[np.ndarray, ...]]) -> Records:
+    """Join the writers' records, in which nodes are then named by position."""
+    records = Records(*(parts[0] if len(parts) == 1 else map(_concatenate, zip(*parts, strict=True))))
+    starts = to_bounds(np.array([len(part[0]) for part in parts]))
+    for names in records.nodes["parent"][1:], records.tests["node"]:
+        names[:] = starts[names & ((1 << NAME_BITS) - 1)] + (names >> NAME_BITS)
+    return records
+
+
+def _concatenate(arrays: tuple[np.ndarray, ...]) -> np.ndarray:
+    """As bytes: NumPy copies structured arrays field by field."""
+    return np.concatenate([array.view(np.uint8) for array in arrays]).view(arrays[0].dtype)
+
+
+def midpoints(
+    tests: np.ndarray, table: Table, common_values: np.ndarray, shares: float | np.ndarray
+) -> np.ndarray:
+    """Thresholds that lie these shares of the way from the value below each cut to the value above."""
+    rows, columns = np.concatenate([tests["row_below"], tests["row_above"]]), np.tile(tests["column"], 2)
+    cells = table.cells(np.maximum(rows, 0), columns)
+    below, above = np.where(rows == COMMON, common_values[columns], cells).reshape(2, -1)
+    between = below * (1 - shares) + above * shares
+    between = np.where(
+        (below <= between) & (between < above), between, below
+    )  # the two may be adjacent floats
+    return np.where(tests["row_above"] == NO_VALUE, np.inf, between)
+
+
+def assemble(
+    records: Records, thresholds: np.ndarray, table: Table, fractional: bool
+) -> tuple[Nodes, np.ndarray]:
+    """Return the nodes, and the record that each came from. `thresholds` has one for each test.
+
+    What training did not settle goes to the heaviest child, the last of equals; in a `fractional` tree,
+    a missing value goes to all children and an unseen category to none.
+    """
+    raw, tests = records.nodes, records.tests
+    order, number, parent, children, first_child, heaviest = preorder(raw)
+    tested = number[tests["node"]]
+
+    def spread(values: np.ndarray, elsewhere: float, dtype: type = np.int32) -> np.ndarray:
+        result: np.ndarray = np.full(len(raw), elsewhere, dtype)
+        result[tested] = values
+        return result
+
+    fallback = np.full(len(raw), NONE, np.int32) if fractional else heaviest
+    saw_missing = spread(tests["missing_branch"] >= 0, False, bool)
+    missing_child = fallback.copy()
+    missing_child[saw_missing] = children[(first_child + spread(tests["missing_branch"], 0))[saw_missing]]
+
+    route_node = tested.repeat(tests["n_routes"])
+    levels = table.cells(records.routes["row"], tests["column"].repeat(tests["n_routes"])).astype(np.int32)
+    by_level = np.argsort(route_node.astype(np.int64) << 32 | levels)
+
+    n_values = raw["n_values"][order]
+    value_bounds = to_bounds(n_values)
+    entries = (to_bounds(raw["n_values"])[order] - value_bounds[:-1]).repeat(n_values) + np.arange(
+        value_bounds[-1]
+    )
+    nodes = Nodes(
+        parent,
+        depth=raw["depth"][order],
+        n_rows=raw["size"][order],
+        weight=raw["weight"][order],
+        impurity=raw["impurity"][order],
+        column=spread(tests["column"], NONE),
+        threshold=spread(np.where(tests["n_routes"] > 0, np.nan, thresholds), np.nan, np.float64),
+        saw_missing=saw_missing,
+        missing_child=missing_child,
+        unseen_child=fallback,
+        route_bounds=to_bounds(spread(tests["n_routes"], 0)),
+        route_level=levels[by_level],
+        route_child=children[first_child[route_node] + records.routes["branch"]][by_level],
+        value_bounds=value_bounds,
+        value_slot=records.values["slot"][entries].astype(np.int32),
+        value=records.values["value"][entries],
+    )
+    return nodes, order
+
+
+def cut_at(nodes: Nodes, kept: np.ndarray, is_leaf: np.ndarray) -> Nodes:
+    """The tree of the `kept` nodes, in which those marked `is_leaf` have lost their tests."""
+    number = np.append(np.cumsum(kept, dtype=np.int32) - np.int32(1), np.int32(NONE))  # NONE stays NONE
+    tests = ~is_leaf[kept]
+    n_routes = np.diff(nodes.route_bounds) * (kept & ~is_leaf)
+    routes, values = (n_routes > 0)[owners(nodes.route_bounds)], kept[owners(nodes.value_bounds)]
+    return Nodes(
+        number[nodes.parent[kept]],
+        depth=nodes.depth[kept],
+        n_rows=nodes.n_rows[kept],
+        weight=nodes.weight[kept],
+        impurity=nodes.impurity[kept],
+        column=np.where(tests, nodes.column[kept], NONE),
+        threshold=np.where(tests, nodes.threshold[kept], np.nan),
+        saw_missing=nodes.saw_missing[kept] & tests,
+        missing_child=np.where(tests, number[nodes.missing_child[kept]], NONE),
+        unseen_child=np.where(tests, number[nodes.unseen_child[kept]], NONE),
+        route_bounds=to_bounds(n_routes[kept]),
+        route_level=nodes.route_level[routes],
+        route_child=number[nodes.route_child[routes]],
+        value_bounds=to_bounds(np.diff(nodes.value_bounds)[kept]),
+        value_slot=nodes.value_slot[values],
+        value=nodes.value[values],
+    )

@@ -1,0 +1,81 @@
+"""The table of gains with which a textbook chooses the root."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.special import entr
+from sklearn.utils import Bunch
+
+from fastml.tree.base import CATEGORICAL_FEATURES, read_labels
+from fastml.tree.classifier import DecisionTreeClassifier
+from fastml.tree.tables import read_table
+
+
+def split_scores(
+    X: Any, y: Any, sample_weight: Any = None, *, categorical_features: Any = "from_dtype"
+) -> Bunch:
+    """Score every column as a split of all the rows.
+
+    A category column has a branch for each value, and one called None for the missing. A numeric column
+    has two, "<=" and ">", at its threshold of greatest gain.
+
+    Parameters
+    ----------
+    X : array-like, frame or sparse matrix of shape (n_samples, n_features)
+    y : array-like of shape (n_samples,)
+        Classes.
+    sample_weight : array-like of shape (n_samples,), default=None
+    categorical_features : "from_dtype", array-like or None, default="from_dtype"
+        As for `DecisionTreeClassifier`.
+
+    Returns
+    -------
+    scores : Bunch
+        `entropy` is that of y, in bits. The others are dicts by column name, or else by position:
+        `gain`, `split_information` and `gain_ratio`; `threshold`, for numeric columns; and `gini`, which has
+        for each branch the Gini index of dividing it from all the rest.
+    """
+    CATEGORICAL_FEATURES.check(categorical_features, "categorical_features", "split_scores")
+    table = read_table(X, categorical_features)
+    table.require_finite(allow_nan=True)
+    sample, _ = read_labels(table, y, sample_weight, None, several=False)
+    labels, weights = (
+        sample.targets[:, 0],
+        np.ones(table.n_rows) if sample.weights is None else sample.weights,
+    )
+    shares = weights / weights.sum()
+    by_class = np.bincount(labels, shares)
+    scores = Bunch(
+        entropy=_bits(by_class), gain={}, split_information={}, gain_ratio={}, threshold={}, gini={}
+    )
+
+    for position, levels in enumerate(table.categories or [None] * table.n_columns):
+        name, column = table.column_name(position), table.values[:, position : position + 1]
+        if levels is None:
+            stump = DecisionTreeClassifier(criterion="entropy", max_depth=1).fit(
+                column, labels, sample.weights
+            )
+            scores.threshold[name] = float(stump.tree_.nodes.threshold[0])
+            titles: list = ["<=", ">"]
+            branches = stump.apply(column) // 2
+        else:
+            titles, branches = [*levels, None], np.nan_to_num(column[:, 0], nan=len(levels)).astype(np.intp)
+        joint = sparse.csr_array((shares, (branches, labels)), (len(titles), len(by_class)))
+        by_branch = joint.sum(axis=1)
+        information = scores.split_information[name] = _bits(by_branch)
+        gain = scores.gain[name] = max(scores.entropy + information - _bits(joint.data), 0.0)
+        divides = np.count_nonzero(by_branch) > 1
+        scores.gain_ratio[name] = gain / information if divides else 0.0
+        squares = (joint * joint).sum(axis=1)
+        other_squares = by_class @ by_class - 2 * (joint @ by_class) + squares
+        scores.gini[name] = {
+            title: float(1 - own / share - (others / (1 - share) if divides else 0))
+            for title, share, own, others in zip(titles, by_branch, squares, other_squares, strict=True)
+            if share
+        }
+    return scores
+
+
+def _bits(shares: np.ndarray) -> float:
+    return max(float(entr(shares).sum() / np.log(2)), 0.0)
