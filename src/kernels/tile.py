@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml.kernels.compiling import routine
+from fastml.kernels.compiling import kernel
 from fastml.kernels.processor import TILE_ROWS, TILE_VECTORS, VECTOR_BYTES
 from fastml.kernels.vector import (
     Array,
@@ -17,6 +17,7 @@ from fastml.kernels.vector import (
     load_row,
     minimum,
     repeat,
+    span,
     square_zeros,
     stack,
     store_clipped,
@@ -50,13 +51,19 @@ def multiply(tile: Block, left: Array, right: Array, row: Any, column: Any, step
     return repeat(left.shape[1], add_products, tile)
 
 
-@routine
-def copy_transposed(source: np.ndarray, target: np.ndarray) -> None:
+@formula
+def copy_transposed(source: Array, target: Array) -> None:
     """target = source.T, converted to its dtype, with zeros where it is the larger. Columns are adjacent."""
     like = square_zeros(target)
-    for row in range(0, target.shape[1], width(like)):
-        for column in range(0, target.shape[0], width(like)):
+    for row in span(0, target.shape[1], width(like)):
+        for column in span(0, target.shape[0], width(like)):
             store_clipped(target, (column, row), transpose(load_clipped(like, source, (row, column))))
+
+
+@kernel
+def transpose_into(source: np.ndarray, target: np.ndarray) -> None:
+    """`copy_transposed`, for Python to call."""
+    copy_transposed(source, target)
 
 
 def lane_count(dtype: Any) -> int:

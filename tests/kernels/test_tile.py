@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 from fastml.kernels.compiling import kernel
 from fastml.kernels.processor import TILE_ROWS, TILE_VECTORS
-from fastml.kernels.tile import aligned_zeros, copy_transposed, lane_count, multiply, round_up, zero_tile
+from fastml.kernels.tile import aligned_zeros, lane_count, multiply, round_up, transpose_into, zero_tile
 from fastml.kernels.vector import height, store_clipped, width
 
 pytestmark = [pytest.mark.every_width, pytest.mark.parametrize("dtype", [np.float32, np.float64])]
@@ -18,11 +18,6 @@ def matrix_product(left, right, out):
     for column in range(0, out.shape[1], width(zero)):
         for row in range(0, out.shape[0], height(zero)):
             store_clipped(out, (row, column), multiply(zero, left, right, row, column))
-
-
-@kernel
-def transposed(source, target):
-    copy_transposed(source, target)
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -41,7 +36,7 @@ def test_transposed_copy_converts_and_pads(dtype, rng):
     lanes = lane_count(dtype)
     for rows, columns in product([1, lanes, 2 * lanes + 1], repeat=2):
         source, target = rng.random((rows, columns), np.float32), np.ones((columns, rows + lanes + 1), dtype)
-        transposed(source, target)
+        transpose_into(source, target)
         assert_array_equal(target, np.pad(source.T, [(0, 0), (0, lanes + 1)]))
 
 

@@ -26,7 +26,7 @@ from fastml.kernels.vector.arithmetic import (
     width,
     zeros,
 )
-from fastml.kernels.vector.flow import branch, repeat
+from fastml.kernels.vector.flow import branch, repeat, span, when
 from fastml.kernels.vector.memory import (
     load,
     load_clipped,

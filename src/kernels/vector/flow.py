@@ -1,9 +1,24 @@
 """Run-time loops and conditions inside a formula."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
-from fastml.kernels.vector.values import INDEX, Block, builder, spread
+from numba.core import cgutils
+
+from fastml.kernels.vector.values import BOOL, INDEX, Block, builder, scalar, spread
+
+
+def span(start: Any, stop: Any, step: Any = 1) -> Iterator[Block]:
+    """A run-time `range`. The `for` body is traced once, so it carries nothing over but what it stores."""
+    bounds = (spread(bound, INDEX, 0).only for bound in (start, stop, step))
+    with cgutils.for_range_slice(builder(), *bounds) as (index, _):
+        yield scalar(INDEX, index)
+
+
+def when(condition: Any) -> AbstractContextManager:
+    """A run-time `if`, as a `with` block. Values made inside it are not for use after it."""
+    return builder().if_then(spread(condition, BOOL, 0).only)
 
 
 def _merging(like: Block) -> Block:

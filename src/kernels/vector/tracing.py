@@ -90,7 +90,9 @@ def _trace(function: Callable, context: Any, target: Any, kinds: tuple, values: 
 
 @cache
 def _result_type(function: Callable, kinds: tuple) -> Any:
-    """Found by a dry run, into a function that is thrown away."""
+    """Found by a dry run, into a function that is thrown away, unless it is declared to be None."""
+    if getattr(function, "__annotations__", {}).get("return", Any) is None:
+        return types.none
     context = cpu_target.target_context
     parameters = [context.get_value_type(kind) for kind in kinds]
     scratch = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), parameters), "dry_run")

@@ -77,6 +77,7 @@ class Block:
     __sub__, __rsub__ = _operator("fsub", "sub")
     __mul__, __rmul__ = _operator("fmul", "mul")
     __truediv__, __rtruediv__ = _operator("fdiv", "")
+    __floordiv__, __rfloordiv__ = _operator("", "sdiv", "udiv")  # for numbers that are not negative
     __and__, __rand__ = _operator("", "and_")
     __or__, __ror__ = _operator("", "or_")
     __xor__, __rxor__ = _operator("", "xor")
@@ -210,7 +211,7 @@ def intrinsic(name: str, *operands: Any) -> Block:
 
 @dataclass(frozen=True, eq=False)
 class Array:
-    """A numba array. Indices are neither checked nor wrapped; fewer of them than axes give a sub-array."""
+    """A numba array. Indices and slices are neither checked, clipped nor wrapped."""
 
     dtype: np.dtype
     start: Any
@@ -225,14 +226,24 @@ class Array:
         positions = index if isinstance(index, tuple) else (index,)
         pointer = builder().bitcast(self.start, ir.IntType(8).as_pointer())
         for position, stride in zip(positions, self.strides[: len(positions)], strict=True):
-            pointer = builder().gep(pointer, [(spread(position, INDEX, 0) * stride).only])
+            if isinstance(position, Block) or position:
+                pointer = builder().gep(pointer, [(spread(position, INDEX, 0) * stride).only])
         return builder().bitcast(pointer, kind.as_pointer())
 
     def __getitem__(self, index: Any) -> Any:
-        used = len(index) if isinstance(index, tuple) else 1
-        pointer = self.address(index, llvm_type(self.dtype))
-        if used < len(self.shape):
-            return Array(self.dtype, pointer, self.shape[used:], self.strides[used:])
+        keys = index if isinstance(index, tuple) else (index,)
+        keys += (slice(None),) * (len(self.shape) - len(keys))
+        firsts, shape, strides = [], [], []
+        for key, size, stride in zip(keys, self.shape, self.strides, strict=True):
+            if isinstance(key, slice):
+                firsts.append(0 if key.start is None else key.start)
+                shape.append((size if key.stop is None else key.stop) - firsts[-1])
+                strides.append(stride)
+            else:
+                firsts.append(key)
+        pointer = self.address(tuple(firsts), llvm_type(self.dtype))
+        if shape:
+            return Array(self.dtype, pointer, tuple(shape), tuple(strides))
         return scalar(self.dtype, builder().load(pointer))
 
     def __setitem__(self, index: Any, value: Any) -> None:

@@ -1,0 +1,175 @@
+"""MLPClassifier."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import log_expit, log_softmax
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
+
+from fastml.inputs import encode_labels, weigh_classes
+from fastml.neural_network.base import MLP, Given, Request
+from fastml.neural_network.tasks import Classes, Labels, Task
+from fastml.parameters import NONE, instance_of, one_of
+
+
+class MLPClassifier(ClassifierMixin, MLP):
+    """A feed-forward network that minimises cross-entropy plus an L2 penalty.
+
+    It takes scikit-learn's parameters, with the same meanings and defaults, and these:
+
+    Parameters
+    ----------
+    activation : {"relu", "leaky_relu", "tanh", "logistic", "identity"}, default="relu"
+        "leaky_relu" has a slope of 0.01 below zero.
+    dropout : float, default=0.0
+        The share of hidden units to zero, for each row afresh, while training.
+    class_weight : dict or "balanced", optional
+        Multiplies the rows' weights.
+    output_activation : {"auto", "logistic"}, default="auto"
+        "auto" is a softmax for three classes or more. "logistic" gives each class a sigmoid and a
+        cross-entropy of its own; `predict_proba` scales them to sum to one.
+    precision : {"full", "bfloat16"}, default="full"
+        "full" trains in the dtype of X. "bfloat16" rounds the factors of each product, and keeps sums and
+        weights in float32.
+    n_jobs : int, optional
+        The most threads to use; by default, every core. The result does not depend on it.
+
+    Attributes
+    ----------
+    validation_loss_curve_ : list of float or None
+        The unpenalised loss on the validation rows after each epoch. The others are scikit-learn's.
+    """
+
+    _rules = {
+        **MLP._rules,
+        "class_weight": NONE | one_of("balanced") | instance_of(dict, "a dict"),
+        "output_activation": one_of("auto", "logistic"),
+    }
+    classes_: np.ndarray
+    _is_multilabel: bool
+
+    def __init__(
+        self,
+        hidden_layer_sizes: Any = (100,),
+        activation: str = "relu",
+        *,
+        solver: str = "adam",
+        alpha: float = 0.0001,
+        batch_size: int | str = "auto",
+        learning_rate: str = "constant",
+        learning_rate_init: float = 0.001,
+        power_t: float = 0.5,
+        max_iter: int = 200,
+        shuffle: bool = True,
+        random_state: Any = None,
+        tol: float = 1e-4,
+        verbose: bool | int = False,
+        warm_start: bool = False,
+        momentum: float = 0.9,
+        nesterovs_momentum: bool = True,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-8,
+        n_iter_no_change: float = 10,
+        max_fun: int = 15000,
+        dropout: float = 0.0,
+        class_weight: Any = None,
+        output_activation: str = "auto",
+        precision: str = "full",
+        n_jobs: int | None = None,
+    ) -> None:
+        self._keep_parameters(locals())
+
+    @available_if(MLP._can_fit_in_parts)
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
+        """Train for one epoch on these rows. The first call must list all the `classes`."""
+        if self.class_weight == "balanced":
+            raise ValueError("partial_fit cannot know the balance of all rows; give class_weight as a dict.")
+        if classes is None and "classes_" not in vars(self):
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        listed = None if classes is None else encode_labels(np.asarray(classes))[0]
+        return self._train(Request(Given(X, y, sample_weight), classes=listed, is_partial=True))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest class of each row or, for multilabel data, a row of zeros and ones."""
+        task = self._fitted_task()
+        if isinstance(task, Labels):
+            return self._outputs(X, "identity", lambda scores: scores > 0, (task.n_outputs,), int)
+        link = "identity" if task.n_outputs > 1 else None  # the highest score has the highest output
+        return self._outputs(X, link, lambda block: task.classes[task.choose(block)], (), task.classes.dtype)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each class, in the order of `classes_`."""
+        task = self._fitted_task()
+        if isinstance(task, Labels) or task.link == "softmax":
+            return self._outputs(X, None, np.asarray, (task.n_outputs,))
+        if len(task.classes) == 2 and task.n_outputs == 1:
+            return self._outputs(X, None, lambda second: np.hstack([1 - second, second]), (2,))
+        return np.exp(self.predict_log_proba(X))
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`, finite even where that rounds to zero."""
+        task = self._fitted_task()
+
+        def from_scores(scores: np.ndarray) -> np.ndarray:
+            if isinstance(task, Labels):
+                return log_expit(scores)
+            if len(task.classes) > task.n_outputs:
+                return log_expit(np.hstack([-scores, scores]))
+            return log_softmax(scores if task.link == "softmax" else log_expit(scores), axis=1)
+
+        return self._outputs(X, "identity", from_scores, (len(self.classes_),))
+
+    def _new_task(self, y: np.ndarray, request: Request) -> Task:
+        if y.ndim == 2:
+            return Labels(y.shape[1])
+        classes = encode_labels(y)[0] if request.classes is None else request.classes
+        if len(classes) > 2:
+            return Classes(classes, self._link_for_several(), len(classes))
+        starts_with_two = request.intercepts is not None and np.size(request.intercepts[-1]) == 2
+        is_one_each = starts_with_two and self.output_activation == "logistic"
+        return Classes(classes, "logistic", len(classes) if is_one_each else 1)
+
+    def _fitted_task(self) -> Classes | Labels:
+        self._require_fitted()
+        if self._is_multilabel:
+            return Labels(self.n_outputs_)
+        return Classes(self.classes_, self.out_activation_, self.n_outputs_)
+
+    def _resumed_task(self, y: np.ndarray, request: Request) -> Task:
+        task = self._fitted_task()
+        if isinstance(task, Labels):
+            return task
+        if request.classes is not None and not np.array_equal(request.classes, task.classes):
+            raise ValueError(
+                f"classes={request.classes} is not the same as on the last call, {task.classes}."
+            )
+        if not request.is_partial and not np.array_equal(found := encode_labels(y.ravel())[0], task.classes):
+            raise ValueError(
+                "warm_start can only be used where `y` has the same classes as in the previous call to fit. "
+                f"Previously got {task.classes}, `y` has {found}"
+            )
+        return task if task.n_outputs < 3 else task._replace(link=self._link_for_several())
+
+    def _link_for_several(self) -> str:
+        return "softmax" if self.output_activation == "auto" else "logistic"
+
+    def _task_attributes(self, task: Task) -> dict[str, Any]:
+        classes = task.classes if isinstance(task, Classes) else np.arange(task.n_outputs)
+        return {"classes_": classes, "_is_multilabel": isinstance(task, Labels)}
+
+    def _weigh(self, task: Task, targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray | None:
+        if isinstance(task, Classes):
+            return weigh_classes(self.class_weight, task.classes, targets[:, 0], weights)
+        if self.class_weight is not None:
+            raise ValueError("class_weight does not apply to a multilabel y; pass sample_weight instead.")
+        return weights
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags

@@ -1,0 +1,42 @@
+"""Full-batch training by SciPy's L-BFGS."""
+
+import numpy as np
+from scipy.optimize import OptimizeResult, minimize
+
+from fastml.backends.blas import one_blas_thread
+from fastml.kernels.network.activations import Dropout
+from fastml.kernels.network.optimizers import Optimizer
+from fastml.neural_network.trainer import Trainer
+
+NO_DROPOUT = Dropout(keep=1.0, key=0)
+
+
+def loss_and_gradient(
+    trainer: Trainer, penalty: float, dropout: Dropout = NO_DROPOUT
+) -> tuple[float, np.ndarray]:
+    """The gradient is the velocity after one step from rest at a rate of −1. The step spoils the weights."""
+    step = Optimizer(
+        False, -1.0, momentum=0.0, looks_ahead=False, square_momentum=0.0, epsilon=0.0, penalty=penalty
+    )
+    trainer.moments.first[:] = 0
+    return trainer.run_epoch(step, 0, None, dropout), trainer.moments.first
+
+
+def minimize_loss(
+    trainer: Trainer, penalty: float, tol: float, max_iter: int, max_fun: int
+) -> OptimizeResult:
+    """Leaves the best weights in the trainer, whose batch must be all the rows."""
+    layout, packed = trainer.layout, trainer.network.weights.reshape(-1)
+    real = np.flatnonzero(layout.pack(layout.unpack(np.ones(layout.weights_shape))))  # not padding
+
+    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+        packed[:] = 0
+        packed[real] = point
+        loss, gradient = loss_and_gradient(trainer, penalty)
+        return loss, gradient.take(real).astype(float)
+
+    options = {"gtol": tol, "maxiter": max_iter, "maxfun": max_fun}
+    with one_blas_thread():
+        result = minimize(objective, packed[real].astype(float), method="L-BFGS-B", jac=True, options=options)
+    packed[real] = result.x
+    return result

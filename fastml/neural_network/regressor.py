@@ -1,0 +1,74 @@
+"""MLPRegressor."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.utils.metaestimators import available_if
+
+from fastml.neural_network.base import MLP, Given, Request
+from fastml.neural_network.tasks import Numbers, Task, count_columns
+from fastml.parameters import one_of
+
+LINK_OF_LOSS = {"squared_error": "identity", "poisson": "exp"}
+
+
+class MLPRegressor(RegressorMixin, MLP):
+    """A feed-forward network that minimises half the squared error or Poisson deviance, plus an L2 penalty.
+
+    It takes scikit-learn's parameters, with the same meanings and defaults, and also `dropout`,
+    `precision`, `n_jobs` and `activation="leaky_relu"`, which `MLPClassifier` describes.
+    """
+
+    _rules = {**MLP._rules, "loss": one_of(*LINK_OF_LOSS)}
+
+    def __init__(
+        self,
+        loss: str = "squared_error",
+        hidden_layer_sizes: Any = (100,),
+        activation: str = "relu",
+        *,
+        solver: str = "adam",
+        alpha: float = 0.0001,
+        batch_size: int | str = "auto",
+        learning_rate: str = "constant",
+        learning_rate_init: float = 0.001,
+        power_t: float = 0.5,
+        max_iter: int = 200,
+        shuffle: bool = True,
+        random_state: Any = None,
+        tol: float = 1e-4,
+        verbose: bool | int = False,
+        warm_start: bool = False,
+        momentum: float = 0.9,
+        nesterovs_momentum: bool = True,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-8,
+        n_iter_no_change: float = 10,
+        max_fun: int = 15000,
+        dropout: float = 0.0,
+        precision: str = "full",
+        n_jobs: int | None = None,
+    ) -> None:
+        self._keep_parameters(locals())
+
+    @available_if(MLP._can_fit_in_parts)
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train for one epoch on these rows."""
+        return self._train(Request(Given(X, y, sample_weight), is_partial=True))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """A number for each row or, after a fit to several outputs, a row of them."""
+        self._require_fitted()
+        if self.n_outputs_ == 1:
+            return self._outputs(X, None, np.ravel)
+        return self._outputs(X, None, np.asarray, (self.n_outputs_,))
+
+    def _new_task(self, y: np.ndarray, request: Request) -> Task:
+        return Numbers(count_columns(y), LINK_OF_LOSS[self.loss])
+
+    def _resumed_task(self, y: np.ndarray, request: Request) -> Task:
+        return Numbers(self.n_outputs_, LINK_OF_LOSS[self.loss])

@@ -1,0 +1,49 @@
+"""The rows on which training is watched."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from fastml.kernels.network.randomness import shuffle
+from fastml.neural_network.evaluation import Evaluator
+from fastml.neural_network.feed import Lesson
+from fastml.neural_network.packing import layout_for
+from fastml.neural_network.tasks import Classes, Task
+from fastml.neural_network.trainer import Trainer
+
+
+def hold_out(lesson: Lesson, task: Task, fraction: float, seed: int) -> tuple[Lesson, Lesson]:
+    """Split the rows at random into those to learn from and those to validate on, each class in proportion."""
+    rows = np.flatnonzero(lesson.chosen)
+    count = math.ceil(fraction * len(rows))
+    if not 2 <= count < len(rows):
+        raise ValueError(
+            f"The validation set is too {'small' if count < 2 else 'large'}: validation_fraction={fraction} "
+            f"takes {count} of {len(rows)} rows."
+        )
+    shuffle(rows, seed)
+    if isinstance(task, Classes):
+        rows = rows[np.argsort(lesson.targets[rows, 0], kind="stable")]
+    held = np.zeros_like(lesson.chosen)
+    held[rows[(2 * np.arange(count) + 1) * len(rows) // (2 * count)]] = True  # evenly spaced
+    return lesson._replace(chosen=lesson.chosen & ~held), lesson._replace(chosen=held)
+
+
+def validator(
+    trainer: Trainer, lesson: Lesson, task: Task, threads: int
+) -> Callable[[], tuple[float, float]]:
+    """A function that gives the unpenalised loss and the score of the trainer's weights as they then are."""
+    layout = layout_for(trainer.layout.sizes, trainer.layout.dtype, lesson.features.is_sparse)
+    evaluator = Evaluator(layout, trainer.network._replace(layers=layout.table), lesson.features, threads)
+    targets = lesson.targets[lesson.chosen]
+    weights = None if lesson.weights is None else lesson.weights[lesson.chosen]
+
+    def validate() -> tuple[float, float]:
+        outputs, losses = evaluator.measure(lesson.targets, lesson.chosen)
+        with np.errstate(over="ignore", invalid="ignore"):  # divergence is reported by the training loss
+            return float(np.average(losses.astype(float), weights=weights)), task.score(
+                outputs, targets, weights
+            )
+
+    return validate

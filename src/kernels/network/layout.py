@@ -1,0 +1,108 @@
+"""Where a network's numbers lie in memory.
+
+Weights. A layer is a matrix with its biases in row 0. It is cut into panels no wider than a tile, and all
+panels are stacked in one array, so that a tile reads its panel front to back.
+
+Units. Each row holds one example's values for all layers side by side, each layer starting on a vector.
+Just before a layer stands a 1, which meets the biases in the same product as the weights.
+"""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml.kernels.processor import TILE_ROWS, TILE_VECTORS
+from fastml.kernels.tile import CACHE_LINE_BYTES, lane_count, round_up, zero_tile
+from fastml.kernels.vector import Array, Block, minimum, span, when
+
+
+class Layer(NamedTuple):
+    """One row of the table of layers."""
+
+    inputs: Any
+    outputs: Any
+    padded_outputs: Any
+    source: Any  # the column of the units that holds the 1 before the inputs
+    target: Any  # the column of the units that holds the first output
+    delta: Any  # the column of the deltas that belongs to the first output
+    first_row: Any  # of its first panel, among the weights
+    panel_rows: Any
+    panel_width: Any
+
+
+class Network(NamedTuple):
+    layers: Any
+    weights: Any
+    activation: Any
+    link: Any
+
+
+class SparseRows(NamedTuple):
+    values: Any
+    columns: Any
+    starts: Any
+
+
+class Panel(NamedTuple):
+    column: Block  # its first output
+    first_row: Block
+    width: Block
+
+
+def lay_out(sizes: tuple[int, ...], dtype: np.dtype, sparse_input: bool) -> list[Layer]:
+    """Place the layers. Sparse input is read where it is, and takes no room among the units."""
+    lanes = lane_count(dtype)
+    layers = []
+    source, target = lanes - 1, 2 * lanes + (0 if sparse_input else round_up(sizes[0], lanes))
+    delta = first_row = 0
+    for inputs, outputs in pairwise(sizes):
+        padded = round_up(outputs, lanes)
+        n_panels = -(-padded // (TILE_VECTORS * lanes))
+        width = round_up(-(-padded // n_panels), lanes)  # even panels: five vectors run best as 3 + 2
+        rows = round_up(1 + inputs, TILE_ROWS)
+        layers.append(Layer(inputs, outputs, padded, source, target, delta, first_row, rows, width))
+        source, target = target - 1, target + padded + lanes
+        delta, first_row = delta + padded, first_row + n_panels * rows
+    return layers
+
+
+def spaced(columns: int, dtype: np.dtype) -> int:
+    """Pad a row to an odd number of cache lines, so that a column is spread over the whole cache."""
+    line = CACHE_LINE_BYTES // dtype.itemsize
+    return (-(-columns // line) | 1) * line
+
+
+def layer_at(layers: Array, number: Any) -> Layer:
+    return Layer(*(layers[number, field] for field in range(len(Layer._fields))))
+
+
+def last_layer(layers: Array) -> Layer:
+    return layer_at(layers, layers.shape[0] - 1)
+
+
+def each_panel(layer: Layer) -> Iterator[Panel]:
+    for column in span(0, layer.outputs, layer.panel_width):
+        first_row = layer.first_row + column // layer.panel_width * layer.panel_rows
+        yield Panel(column, first_row, minimum(layer.panel_width, layer.padded_outputs - column))
+
+
+def tile_of_width(width: Block, kind: Array) -> Iterator[Block]:
+    """Traces a `for` body once for each tile width; the one that matches is the one that runs."""
+    for vectors in range(1, TILE_VECTORS + 1):
+        with when(width == vectors * lane_count(kind.dtype)):
+            yield zero_tile(kind, vectors)
+
+
+def inputs_of(layer: Layer, units: Array) -> Array:
+    """The layer's inputs, led by the column of ones."""
+    return units[:, layer.source : layer.source + 1 + layer.inputs]
+
+
+def outputs_of(layer: Layer, units: Array) -> Array:
+    return units[:, layer.target : layer.target + layer.padded_outputs]
+
+
+def deltas_of(layer: Layer, deltas: Array) -> Array:
+    return deltas[:, layer.delta : layer.delta + layer.padded_outputs]
