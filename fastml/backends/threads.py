@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextvars import copy_context
 from functools import cache
 from typing import TypeVar
 
@@ -62,7 +63,7 @@ def run_each(task: Callable[[Item], Result], items: Sequence[Item], threads: int
             failed.set()
             raise
 
-    helpers = [_pool().submit(work) for _ in range(min(threads, len(items)) - 1)]
+    helpers = [_pool().submit(copy_context().run, work) for _ in range(min(threads, len(items)) - 1)]
     try:
         work()
     finally:
