@@ -29,6 +29,8 @@ from fastml.neural_network.validation import hold_out, validator
 from fastml.parameters import BOOLEAN, N_JOBS, SEED, VERBOSITY, Rule, integer, number, one_of
 
 USUAL_BATCH_SIZE = 200
+RUNAWAY_GROWTH = 100
+DIVERGED = "Training diverged, to {sign}. Scale X and y, or lower learning_rate_init."
 
 
 def _are_layer_sizes(sizes: Any) -> bool:
@@ -94,7 +96,8 @@ class MLP(Estimator):
     _progress: Progress
 
     def _keep_parameters(self, arguments: dict[str, Any]) -> None:
-        vars(self).update({name: arguments[name] for name in self._rules})
+        for name in self._rules:
+            setattr(self, name, arguments[name])
 
     def _new_task(self, y: np.ndarray, request: Request) -> Task:
         raise NotImplementedError
@@ -252,6 +255,11 @@ class MLP(Estimator):
         has_stalled = descent.run(1 if request.is_partial else self.max_iter)
         weights, progress = descent.result()
         _require_finite_fit(progress.losses[-1], weights, lesson)
+        if not request.is_partial and weights.reach() > RUNAWAY_GROWTH * max(1, model.weights.reach()):
+            # Units that are thrown this far can die or saturate, and leave the loss finite.
+            _, score = validator(trainer, lesson, task, threads)()
+            if not score > 0:
+                raise ValueError(DIVERGED.format(sign="huge weights that fit no better than the mean"))
         if not (has_stalled or request.is_partial):
             message = (
                 f"Maximum iterations ({self.max_iter}) reached and the optimization hasn't converged yet."
@@ -274,7 +282,7 @@ class MLP(Estimator):
             features, fitted = read_features(given.X), training.features
             is_named = features.names is not None and fitted.names is not None
             if features.n_columns != fitted.n_columns or (
-                is_named and (features.names != fitted.names).any()
+                is_named and np.any(features.names != fitted.names)
             ):
                 raise ValueError("its columns are not those of X, in the same order.")
             features.require_finite()
@@ -309,6 +317,4 @@ def _read_outputs(y: Any, n_rows: int) -> np.ndarray:
 def _require_finite_fit(loss: float, weights: Weights, lesson: Lesson) -> None:
     if not (math.isfinite(loss) and weights.are_finite()):
         lesson.features.require_finite()
-        raise ValueError(
-            "Training diverged, to a non-finite loss or weights. Scale X and y, or lower learning_rate_init."
-        )
+        raise ValueError(DIVERGED.format(sign="a non-finite loss or weights"))

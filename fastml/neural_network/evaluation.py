@@ -7,9 +7,9 @@ import numpy as np
 
 from fastml.backends.rows import Rows
 from fastml.inputs import Features
+from fastml.kernels.network.evaluating import evaluate
 from fastml.kernels.network.layout import Network
 from fastml.kernels.network.outputs import Examples
-from fastml.kernels.network.passes import evaluate
 from fastml.kernels.tile import aligned_zeros
 from fastml.neural_network.feed import as_rows
 from fastml.neural_network.packing import Layout

@@ -23,6 +23,10 @@ class Weights(NamedTuple):
     def sizes(self) -> tuple[int, ...]:
         return (len(self.coefs[0]), *map(len, self.intercepts))
 
+    def reach(self) -> float:
+        """The largest magnitude of a weight."""
+        return max(max(coefs.max(), -coefs.min()) for coefs in self.coefs)
+
     def are_finite(self) -> bool:
         return all(np.isfinite(array).all() for array in self.coefs + self.intercepts)
 

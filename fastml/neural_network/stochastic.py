@@ -58,7 +58,7 @@ class Descent:
             self.progress.best_score, self.best_weights = validate()[1], trainer.weights()
 
     def run(self, max_epochs: int) -> bool:
-        """Train until progress stalls, which returns True, or the loss is not finite, or the epochs are up."""
+        """Train until the epochs are up, the loss is not finite or, returning True, progress stalls."""
         settings, progress = self.settings, self.progress
         bar = tqdm(total=max_epochs, unit="epoch") if settings.verbose and max_epochs > 1 else None
         try:

@@ -61,11 +61,11 @@ class Numbers(NamedTuple):
         return numbers
 
     def score(self, outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray | None) -> float:
-        """R², averaged over the outputs. A constant output counts its error against 1."""
+        """R², averaged over the outputs. A constant output scores minus its squared error."""
         y = targets.astype(float)
         error = np.average((y - outputs) ** 2, axis=0, weights=weights)
         spread = np.average((y - np.average(y, axis=0, weights=weights)) ** 2, axis=0, weights=weights)
-        return float(np.mean(1 - error / np.where(spread > 0, spread, 1)))
+        return float(np.mean((spread - error) / np.where(spread > 0, spread, 1)))
 
 
 Task = Classes | Labels | Numbers

@@ -14,7 +14,7 @@ from fastml.neural_network.trainer import Trainer
 
 
 def hold_out(lesson: Lesson, task: Task, fraction: float, seed: int) -> tuple[Lesson, Lesson]:
-    """Split the rows at random into those to learn from and those to validate on, each class in proportion."""
+    """Split the rows at random, each class in proportion: those to learn from, and those to validate on."""
     rows = np.flatnonzero(lesson.chosen)
     count = math.ceil(fraction * len(rows))
     if not 2 <= count < len(rows):

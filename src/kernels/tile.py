@@ -35,15 +35,29 @@ def zero_tile(kind: Any, vectors: int = TILE_VECTORS) -> Block:
 
 
 @formula
-def multiply(tile: Block, left: Array, right: Array, row: Any, column: Any, step: Callable = fma) -> Block:
+def multiply(
+    tile: Block,
+    left: Array,
+    right: Array,
+    row: Any,
+    column: Any,
+    step: Callable = fma,
+    is_padded: bool = False,
+    meanwhile: Callable | None = None,
+) -> Block:
     """tile + left[row : row + height] @ right[:, column : column + width], left in registers for the caller.
 
-    `left` may have any strides; rows past its end repeat its last. `right` has adjacent columns, padded
-    to the tile's width. `step(a, b, total)` adds one product.
+    `left` may have any strides; unless it `is_padded`, rows past its end repeat its last. `right` has
+    adjacent columns, padded to the tile's width. `step(a, b, total)` adds one product.
+    `meanwhile(k)` runs at each step of the sum, to prefetch what the next tiles will need.
     """
-    left_rows = [left[minimum(row + r, left.shape[0] - 1)] for r in range(tile.rows)]
+    left_rows = [
+        left[row + r if is_padded else minimum(row + r, left.shape[0] - 1)] for r in range(tile.rows)
+    ]
 
     def add_products(k: Block, sums: Block) -> Block:
+        if meanwhile is not None:
+            meanwhile(k)
         right_row = load_row(tile, right, (k, column))
         pairs = zip(left_rows, sums.each_row(), strict=True)
         return stack([step(left_row[k], right_row, partial) for left_row, partial in pairs])

@@ -9,14 +9,15 @@ from fastml.kernels.network.layout import (
     Network,
     SparseRows,
     each_panel,
+    each_tile,
     inputs_of,
     last_layer,
     layer_at,
     outputs_of,
-    tile_of_width,
 )
 from fastml.kernels.network.outputs import OutputSheet, apply_link, sheet_in
 from fastml.kernels.network.products import Operands, multiply_sparse, paired
+from fastml.kernels.processor import TILE_ROWS
 from fastml.kernels.tile import copy_transposed
 from fastml.kernels.vector import (
     Array,
@@ -37,7 +38,7 @@ from fastml.kernels.vector import (
     zeros,
 )
 
-ROWS_FETCHED_AHEAD = 8
+ROWS_FETCHED_AHEAD = 12
 
 
 @formula
@@ -51,6 +52,7 @@ def gather(X: Any, rows: Array, network: Network, units: Array) -> Any:
 
     def copy_row(position: Block, flaws: Block) -> Block:
         source, coming = X[rows[position]], X[rows[minimum(position + ROWS_FETCHED_AHEAD, rows.shape[0] - 1)]]
+        prefetch(coming, X.shape[1] - 1)
 
         def copy_vector(number: Block, row_flaws: Block) -> Block:
             prefetch(coming, number * width(like))
@@ -79,12 +81,16 @@ def forward(
         for panel in each_panel(layer):
             weights = network.weights[panel.first_row :][: 1 + layer.inputs, : panel.width]
             right = paired(weights[:dense_inputs], 0, operands.right)
-            for zero in tile_of_width(panel.width, units):
-                for row in span(0, rows.shape[0], zero.rows):
-                    dense = partial(operands.multiply, zero, inputs, right, row)
-                    sparse = partial(multiply_sparse, zero, X, rows, weights, row)
-                    z = branch(is_sparse, sparse, dense) if isinstance(X, SparseRows) else dense()
-                    store(outputs, (row, panel.column), rectify(z, slope))
+            for zero, row in each_tile(rows.shape[0], panel.width, units):
+                fetch = partial(
+                    _fetch_next_panel,
+                    network.weights[panel.first_row + layer.panel_rows :],
+                    row * inputs.shape[1],
+                )
+                dense = partial(operands.multiply, zero, inputs, right, row, fetch)
+                sparse = partial(multiply_sparse, zero, X, rows, weights, row)
+                z = branch(is_sparse, sparse, dense) if isinstance(X, SparseRows) else dense()
+                store(outputs, (row, panel.column), rectify(z, slope))
 
         with when(is_hidden):
             bend(network.activation, outputs)
@@ -92,8 +98,13 @@ def forward(
                 drop(dropout, layer.delta, outputs)
 
 
+def _fetch_next_panel(panel: Array, done: Block, k: Block) -> None:
+    """It has just been changed, maybe by another core. Sixteen tiles fetch all of it."""
+    prefetch(panel, (0, (done // TILE_ROWS + k) * (panel.shape[1] // 16)))
+
+
 def each_sheet(network: Network, units: Array, space: Array) -> Iterator[tuple[slice, OutputSheet]]:
-    """Turn the last layer's scores into outputs, a vector of rows at a time; yields the rows and the sheet."""
+    """Turn the last layer's scores into outputs, a vector of rows at a time. Yields rows and sheet."""
     layer, lanes = last_layer(network.layers), width(zeros(units))
     sheet, scores = sheet_in(space, layer.outputs, layer.padded_outputs), outputs_of(layer, units)
     for start in span(0, units.shape[0], lanes):

@@ -15,7 +15,9 @@ import numpy as np
 
 from fastml.kernels.processor import TILE_ROWS, TILE_VECTORS
 from fastml.kernels.tile import CACHE_LINE_BYTES, lane_count, round_up, zero_tile
-from fastml.kernels.vector import Array, Block, minimum, span, when
+from fastml.kernels.vector import Array, Block, minimum, span, when, zeros
+
+SHORT_TILE_ROWS = 2
 
 
 class Layer(NamedTuple):
@@ -93,6 +95,16 @@ def tile_of_width(width: Block, kind: Array) -> Iterator[Block]:
     for vectors in range(1, TILE_VECTORS + 1):
         with when(width == vectors * lane_count(kind.dtype)):
             yield zero_tile(kind, vectors)
+
+
+def each_tile(n_rows: Block, width: Block, kind: Array) -> Iterator[tuple[Block, Block]]:
+    """Cover the rows with full tiles, then short ones. Yields each tile's zeros and first row."""
+    whole = n_rows // TILE_ROWS * TILE_ROWS
+    for zero in tile_of_width(width, kind):
+        for row in span(0, whole, TILE_ROWS):
+            yield zero, row
+        for row in span(whole, n_rows, SHORT_TILE_ROWS):
+            yield zeros(kind, SHORT_TILE_ROWS, zero.vectors), row
 
 
 def inputs_of(layer: Layer, units: Array) -> Array:

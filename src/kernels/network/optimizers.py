@@ -20,7 +20,6 @@ class Moments(NamedTuple):
 
     first: Any  # Adam's mean gradient, or the velocity
     second: Any  # Adam's mean squared gradient
-    pending: Any  # the gradient of a batch's earlier slices; zero between batches
 
 
 def adam_change(optimizer: Optimizer, rate: Block, moments: Moments, row: Block, gradient: Block) -> Block:

@@ -30,8 +30,9 @@ class Operands(NamedTuple):
     left: Any
     right: Any
 
-    def multiply(self, tile: Block, left: Array, right: Array, row: Block) -> Block:
-        return multiply(tile, left, right, row, 0, fma if self.left is None else add_pair_products)
+    def multiply(self, tile: Block, left: Array, right: Array, row: Block, meanwhile: Any = None) -> Block:
+        step = fma if self.left is None else add_pair_products
+        return multiply(tile, left, right, row, 0, step, is_padded=True, meanwhile=meanwhile)
 
 
 def paired(matrix: Array, axis: int, room: Array | None) -> Array:
@@ -65,9 +66,13 @@ def multiply_sparse(tile: Block, X: SparseRows, rows: Array, panel: Array, first
 
 
 def add_sparse_gradient(
-    like: Block, X: SparseRows, rows: Array, deltas: Array, panel: Array, owned: slice
+    zero: Block, X: SparseRows, rows: Array, deltas: Array, panel: Array, owned: slice, is_first: Block
 ) -> None:
-    """panel[owned] += ([1, X[rows]].T @ deltas)[owned]."""
+    """panel[owned] += ([1, X[rows]].T @ deltas)[owned], starting from zero if this `is_first`."""
+    like = next(zero.each_row())
+    with when(is_first):
+        for row in span(owned.start, owned.stop, zero.rows):
+            store(panel, (row, 0), zero)
 
     def entries(row: Block) -> Iterator[tuple[Any, Any]]:
         yield 0, 1.0

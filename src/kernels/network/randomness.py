@@ -16,12 +16,16 @@ def scramble(counter: Block) -> Block:
     return x ^ (x >> 16)
 
 
+def _mix(x: Block) -> Block:
+    x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9
+    x = (x ^ (x >> 27)) * 0x94D049BB133111EB
+    return x ^ (x >> 31)
+
+
 @formula
 def _draw_below(limit: Block, key: Block) -> Block:
     """Output number `limit` of the SplitMix64 stream `key`, scaled to [0, limit)."""
-    x = key.astype(np.uint64) + limit.astype(np.uint64) * GOLDEN
-    x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9
-    x = (x ^ (x >> 27)) * 0x94D049BB133111EB
+    x = _mix(_mix(key.astype(np.uint64)) + limit.astype(np.uint64) * GOLDEN)
     return ((x >> 12).astype(np.int64) * 2.0**-52 * limit).astype(np.int64)
 
 

@@ -97,8 +97,8 @@ def load_column(like: Block, array: Array, row: Any) -> Block:
 
 
 @formula
-def prefetch(array: Array, index: Any) -> None:
+def prefetch(array: Array, index: Any, to_write: bool = False) -> None:
     """Ask for an element's cache line. The index may lie outside the array."""
-    for_reading, keep_close, is_data = (ir.IntType(32)(flag) for flag in (0, 3, 1))
+    access, keep_close, is_data = (ir.IntType(32)(flag) for flag in (int(to_write), 3, 1))
     address = array.address(index, ir.IntType(8))
-    call("llvm.prefetch.p0", ir.VoidType(), address, for_reading, keep_close, is_data)
+    call("llvm.prefetch.p0", ir.VoidType(), address, access, keep_close, is_data)
