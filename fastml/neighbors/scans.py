@@ -1,0 +1,88 @@
+"""The routes that look at every row: dense, sparse, and with the distances given."""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from scipy import sparse
+
+from fastml.kernels.neighbors.metrics import Metric
+from fastml.kernels.neighbors.scan import STRIP, scan, scattering_step, select
+from fastml.kernels.neighbors.shortlist import LANES, Shortlists
+from fastml.kernels.neighbors.sparse import QueryTable, SparseRows, scan_sparse
+from fastml.kernels.tile import round_up
+
+
+class Route(Protocol):
+    """A way to fill shortlists. All give the same answer."""
+
+    @property
+    def X(self) -> Any: ...
+
+    @property
+    def cost(self) -> float:
+        """About how many nanoseconds a query takes. Counted, never timed, so that choices repeat."""
+
+    def search(self, metric: Metric, queries: Any, lists: Shortlists) -> Any:
+        """Fill the lists of a block of queries: CSR where X is, else dense, in float64 and C order."""
+
+
+def strip_cost(n_columns: int) -> float:
+    """Of measuring a strip of rows that is in the cache."""
+    return 2 + n_columns
+
+
+def plain_cost(X: np.ndarray) -> float:
+    return len(X) / STRIP * strip_cost(X.shape[1])
+
+
+class PlainScan(NamedTuple):
+    X: np.ndarray  # in C order
+
+    @property
+    def cost(self) -> float:
+        return plain_cost(self.X)
+
+    def search(self, metric: Metric, queries: np.ndarray, lists: Shortlists) -> None:
+        panel, rows = np.empty((round_up(self.X.shape[1], LANES), STRIP)), np.empty(STRIP, np.int64)
+        scan(metric, self.X, queries, lists, scattering_step(-(-len(self.X) // STRIP)), panel, rows)
+
+
+class SparseScan(NamedTuple):
+    X: sparse.csr_array
+
+    @property
+    def cost(self) -> float:
+        return (2 * self.X.nnz + 10 * self.X.shape[0]) / STRIP
+
+    def search(self, metric: Metric, queries: sparse.csr_array, lists: Shortlists) -> None:
+        X, lines = SparseRows(self.X.data, self.X.indices, self.X.indptr), np.zeros(self.X.shape[1], np.int32)
+        values, columns = queries.data.astype(np.float64), queries.indices.astype(np.int64)
+        for first in range(0, queries.shape[0], STRIP):
+            starts = queries.indptr[first : first + STRIP + 1].astype(np.int64)
+            cells = slice(starts[0], starts[-1])
+            used = np.unique(columns[cells])
+            lines[used] = np.arange(1, len(used) + 1)
+            table = QueryTable(used, np.zeros((len(used) + 1, STRIP)), lines)
+            owners = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+            table.values[lines[columns[cells]], owners] = values[cells]
+            part = lists.part(first, first + len(starts) - 1)
+            scan_sparse(metric, X, SparseRows(values, columns, starts), table, part, np.empty(1, np.int64))
+            lines[used] = 0
+
+
+class Lookup(NamedTuple):
+    """Each query is its own row of distances. Where that is sparse, only the stored ones count."""
+
+    X: Any
+
+    @property
+    def cost(self) -> float:
+        return self.X.size / self.X.shape[0]
+
+    def search(self, metric: Metric, queries: Any, lists: Shortlists) -> None:
+        if isinstance(queries, np.ndarray):
+            n_rows = queries.shape[1]
+            select(metric, queries.ravel(), np.arange(n_rows), np.arange(len(queries) + 1) * n_rows, lists)
+        else:
+            rows, starts = queries.indices.astype(np.int64), queries.indptr.astype(np.int64)
+            select(metric, queries.data.astype(np.float64), rows, starts, lists)

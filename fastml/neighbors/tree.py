@@ -1,0 +1,80 @@
+"""The k-d tree, built a level at a time with each level's nodes shared among the threads."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml.backends.rows import split_rows
+from fastml.backends.threads import run_each
+from fastml.kernels.neighbors.metrics import Metric
+from fastml.kernels.neighbors.shortlist import Shortlists
+from fastml.kernels.neighbors.tree import FAN_OUT, WIDEST_STRIP, Nodes, fill_nodes, search_tree, split_nodes
+from fastml.kernels.tile import round_up
+
+
+class Tree(NamedTuple):
+    X: np.ndarray
+    nodes: Nodes
+    depth: int
+    cost: float = 0
+
+    @property
+    def most_steps(self) -> int:
+        return int(np.count_nonzero(np.diff(self.nodes.edges)))
+
+    def search(self, metric: Metric, queries: np.ndarray, lists: Shortlists) -> int:
+        path, gaps = np.empty(self.depth, np.int64), np.empty((self.depth, FAN_OUT))
+        return search_tree(metric, self.nodes, queries, lists, path, gaps)
+
+    def probed(self, metric: Metric, probes: np.ndarray, lists: Shortlists) -> "Tree":
+        """The same route, with the cost of the steps that these queries take."""
+        steps = self.search(metric, probes, lists) / len(probes)
+        return self._replace(cost=(1 + steps) * step_cost(self.X))
+
+
+def step_cost(X: np.ndarray) -> float:
+    """Of opening a node or measuring a leaf."""
+    return 25 + 0.5 * X.shape[1] * X.itemsize
+
+
+def build_tree(X: np.ndarray, leaf_size: int, threads: int) -> Tree:
+    n_rows, n_columns = X.shape
+    order, leaf_size = np.arange(n_rows), round_up(leaf_size, WIDEST_STRIP)
+    levels = _grow(X, order, leaf_size, threads)
+    edges = np.concatenate(levels)
+    is_inner = np.diff(edges) > leaf_size
+    children = np.cumsum(is_inner).reshape(is_inner.shape) * is_inner  # levels list them in just this order
+    boxes, points = (
+        np.empty((len(edges), n_columns, 2, FAN_OUT), X.dtype),
+        np.empty(X.size + WIDEST_STRIP, X.dtype),
+    )
+    points[X.size :] = 0
+    nodes = Nodes(edges, children, boxes, order, points)
+
+    stop = len(edges)
+    for level in reversed(levels):
+        first = stop - len(level)
+        parts = split_rows(len(level), 4 * leaf_size * (n_columns + 10))
+        run_each(partial(_fill, X, nodes, first), parts, threads)
+        stop = first
+    return Tree(X, nodes, len(levels))
+
+
+def _fill(X: np.ndarray, nodes: Nodes, first: int, part: slice) -> None:
+    fill_nodes(X, nodes, first + part.start, first + part.stop)
+
+
+def _grow(X: np.ndarray, order: np.ndarray, leaf_size: int, threads: int) -> list[np.ndarray]:
+    """Rearrange `order` into leaves, and return the edges of each level's nodes."""
+    levels, starts, stops = [], np.array([0]), np.array([len(X)])
+    while len(starts):
+        edges = np.repeat(stops[:, None], FAN_OUT + 1, axis=1)
+        edges[:, 0] = starts
+        node_work = 10 * (stops - starts).sum() / len(edges) + 100 * X.shape[1]
+        parts = [edges[part] for part in split_rows(len(edges), node_work)]
+        run_each(lambda part: split_nodes(X, order, part, leaf_size), parts, threads)
+        levels.append(edges)
+        is_inner = np.diff(edges) > leaf_size
+        starts, stops = edges[:, :-1][is_inner], edges[:, 1:][is_inner]
+    return levels

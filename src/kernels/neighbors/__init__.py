@@ -1,0 +1,1 @@
+"""Neighbour search. `metrics` defines each distance and `shortlist` the order; the rest propose rows."""

@@ -1,0 +1,181 @@
+"""The top-k: each query's best rows so far, by distance and then by row, whatever order they arrive in.
+
+A short list stays sorted, by insertion without branches. A long one, or all within a radius, is a pile:
+rows are appended, and the pile is sorted and cut back to k whenever it reaches 2k.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml.kernels.compiling import inline, kernel, routine
+from fastml.kernels.neighbors.metrics import Buffer, Metric, finish, limit_for
+from fastml.kernels.tile import lane_count
+from fastml.kernels.vector import (
+    Array,
+    Block,
+    any_true,
+    bits,
+    columns,
+    formula,
+    full,
+    load,
+    load_clipped,
+    lowest_bit,
+    minimum,
+    repeat,
+    span,
+    stack,
+    store,
+    where,
+    zeros,
+)
+from fastml.kernels.vector.lanes import lane, shift_in
+
+LANES = lane_count(np.float64)
+MOST_KEPT_SORTED = 512
+UNLIMITED = 1 << 61  # as k, a search by radius; as a row, an empty place
+ANY_DISTANCE = np.array([np.inf])
+
+
+class Shortlists(NamedTuple):
+    distances: Buffer  # (queries, places); piles have one line more, to sort through
+    rows: Buffer
+    counts: Buffer  # rows taken in; a radius search counts on past the last place
+    limits: Buffer  # a greater total cannot enter
+    ties: Buffer  # a total this great can at best tie with the worst
+    k: int
+    radii: Buffer  # one for each query, or one for all
+
+    def part(self, start: int, stop: int) -> "Shortlists":
+        """A view of some queries' lists. The last line of a pile is still the spare one."""
+        distances, rows, counts, limits, ties, k, radii = self
+        marks = counts[start:stop], limits[start:stop], ties[start:stop]
+        return Shortlists(
+            distances[start:], rows[start:], *marks, k, radii[start:stop] if len(radii) > 1 else radii
+        )
+
+    def like(self, chosen: np.ndarray, places: int = 0) -> "Shortlists":
+        """Empty lists in which to search again for the chosen queries."""
+        radii = self.radii[chosen] if len(self.radii) > 1 else self.radii
+        return empty_lists(len(chosen), self.k, radii, places or self.rows.shape[1])
+
+    def take_back(self, chosen: np.ndarray, again: "Shortlists") -> None:
+        self.distances[chosen], self.rows[chosen] = again.distances[: len(chosen)], again.rows[: len(chosen)]
+        self.counts[chosen] = again.counts
+
+
+def empty_lists(n_queries: int, k: int, radii: np.ndarray = ANY_DISTANCE, places: int = 0) -> Shortlists:
+    """Room for k rows a query, or for `places` within a radius. A search starts by clearing it."""
+    shape = (n_queries, k + -k % LANES) if k <= MOST_KEPT_SORTED else (n_queries + 1, places or 2 * k)
+    counts, limits, ties = np.empty(n_queries, np.int64), np.empty(n_queries), np.empty(n_queries)
+    return Shortlists(np.empty(shape), np.empty(shape, np.int64), counts, limits, ties, k, radii)
+
+
+@formula
+def precedes(distance: Block, row: Block, other_distance: Block, other_row: Block) -> Block:
+    return (distance < other_distance) | ((distance == other_distance) & (row < other_row))
+
+
+@formula
+def clear(metric: Metric, lists: Shortlists, query: Block) -> None:
+    for place in span(0, where(lists.k <= MOST_KEPT_SORTED, lists.k, 0), LANES):
+        store(lists.distances[query], place, full(zeros(np.float64), np.inf))
+        store(lists.rows[query], place, full(zeros(np.int64), UNLIMITED))
+    lists.counts[query], lists.ties[query] = 0, np.inf
+    lists.limits[query] = limit_for(metric, _worst(lists, query)[0])
+
+
+@formula
+def _insert(distances: Array, rows: Array, last: Block, distance: Block, row: Block) -> None:
+    """Put an entry in its place among those up to `last`. Each that it precedes moves up one."""
+    new = full(zeros(np.float64), distance), full(zeros(np.int64), row)
+
+    def update(vector: Block, carried: Block) -> Block:
+        old = load(new[0], distances, vector * LANES), load(new[1], rows, vector * LANES)
+        moves = precedes(*new, *old)
+        later = [where(moves, held, entry) for held, entry in zip(old, new, strict=True)]
+        for array, held, before, moved in zip((distances, rows), old, carried.each_row(), later, strict=True):
+            store(array, vector * LANES, where(moves, shift_in(before.view(held.dtype), moved), held))
+        return stack([moved.view(np.int64) for moved in later])
+
+    repeat(last // LANES + 1, update, stack([entry.view(np.int64) for entry in new]))
+
+
+@routine
+def _sort(distances: np.ndarray, rows: np.ndarray, query: int, count: int) -> None:
+    """Merge-sort a pile, back and forth between its own line and the spare one."""
+    source, target, run = query, len(rows) - 1, 1
+    while run < count or source != query:
+        for start in range(0, count, 2 * run):
+            middle, stop = min(start + run, count), min(start + 2 * run, count)
+            left, right = start, middle
+            for place in range(start, stop):
+                taken = right if left == middle else left
+                if left < middle and right < stop:
+                    taken += (right - left) * _is_before(distances[source], rows[source], right, left)
+                distances[target, place], rows[target, place] = distances[source, taken], rows[source, taken]
+                left, right = left + (taken < middle), right + (taken >= middle)
+        source, target, run = target, source, 2 * run
+
+
+@formula
+def _is_before(distances: Array, rows: Array, first: Block, second: Block) -> Block:
+    return precedes(distances[first], rows[first], distances[second], rows[second])
+
+
+@kernel
+def sort_piles(lists: Shortlists) -> None:
+    """Sort what has been taken in. Where that falls short of k, an infinite distance follows it."""
+    for query in range(len(lists.counts)):
+        count = lists.counts[query]
+        if count < min(lists.k, lists.rows.shape[1]):
+            lists.distances[query, count] = np.inf
+        _sort(lists.distances, lists.rows, query, min(count, lists.rows.shape[1]))
+
+
+@formula
+def _worst(lists: Shortlists, query: Block) -> tuple[Block, Block]:
+    """The distance and row that a newcomer has to precede."""
+    is_full = lists.counts[query] >= lists.k
+    place, radius = (
+        (query, where(is_full, lists.k - 1, 0)),
+        lists.radii[minimum(query, lists.radii.shape[0] - 1)],
+    )
+    return where(is_full, lists.distances[place], radius), where(is_full, lists.rows[place], UNLIMITED)
+
+
+@formula
+def _hopeful(lists: Shortlists, query: Block, totals: Block, rows: Array, worst_row: Block) -> Block:
+    """A bit for each lane that may enter. Losing ties are dropped here, since duplicates make many."""
+    earlier = load_clipped(totals.view(np.int64), rows, 0) < worst_row
+    close = (totals <= lists.limits[query]) & ((totals < lists.ties[query]) | earlier)
+    return bits(close & (columns(totals) < rows.shape[0])).astype(np.int64)
+
+
+@inline
+def offer(metric: Metric, lists: Shortlists, query: int, totals: Block, rows: np.ndarray) -> None:
+    """Show a query some training rows, whose totals are in the first lanes."""
+    if not any_true(totals <= lists.limits[query]):
+        return
+    worst, worst_row = _worst(lists, query)
+    waiting, count, k = _hopeful(lists, query, totals, rows, worst_row), lists.counts[query], lists.k
+    while waiting:
+        position = lowest_bit(waiting)
+        waiting &= waiting - 1
+        total, row = lane(totals, position), rows[position]
+        distance = finish(metric, total)
+        if not precedes(distance, row, worst, worst_row):
+            lists.ties[query] = min(lists.ties[query], total)
+        elif k <= MOST_KEPT_SORTED:
+            _insert(lists.distances[query], lists.rows[query], min(count, k - 1), distance, row)
+            count += 1
+        else:
+            if count < lists.rows.shape[1]:
+                lists.distances[query, count], lists.rows[query, count] = distance, row
+            count += 1
+            if count == k or count == 2 * k:
+                _sort(lists.distances, lists.rows, query, count)
+                count = k
+    lists.counts[query] = count
+    lists.limits[query] = limit_for(metric, _worst(lists, query)[0])

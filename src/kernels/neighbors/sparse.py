@@ -1,0 +1,113 @@
+"""The scan of sparse rows. Lanes hold queries: a row's stored values give a lower bound for each of them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml.kernels.compiling import kernel
+from fastml.kernels.neighbors.metrics import Buffer, Metric
+from fastml.kernels.neighbors.scan import STRIP_VECTORS
+from fastml.kernels.neighbors.shortlist import Shortlists, clear, offer
+from fastml.kernels.vector import (
+    Block,
+    bits,
+    columns,
+    formula,
+    load,
+    load_clipped,
+    lowest_bit,
+    repeat,
+    stack,
+    zeros,
+)
+
+NO_COLUMN = 1 << 62
+
+
+class SparseRows(NamedTuple):
+    """A CSR matrix whose rows' columns are sorted and distinct."""
+
+    values: Buffer
+    columns: Buffer
+    starts: Buffer
+
+
+class QueryTable(NamedTuple):
+    """At most STRIP queries, dense over the columns that any of them stores."""
+
+    columns: Buffer  # ascending
+    values: Buffer  # (1 + those columns, STRIP); the first line is zero
+    lines: Buffer  # for every column of X, its line in `values`
+
+
+@formula
+def _against_zero(metric: Metric, table: QueryTable) -> Block:
+    like = zeros(np.float64, 1, STRIP_VECTORS)
+
+    def add_column(line: Block, sums: Block) -> Block:
+        return metric.add(sums, 0.0, load(like, table.values[line + 1], 0), table.columns[line])
+
+    return repeat(table.columns.shape[0], add_column, metric.start(like))
+
+
+@formula
+def _survivors(
+    metric: Metric, X: SparseRows, row: Block, table: QueryTable, whole: Block, lists: Shortlists
+) -> Block:
+    """A bit for each query whose list the row may enter. Rows come in order, so it would lose a tie."""
+    like, start = zeros(np.float64, 1, STRIP_VECTORS), X.starts[row].astype(np.int64)
+
+    def halves(both: Block) -> tuple[Block, Block]:
+        rows = list(both.each_row())
+        return stack(rows[: whole.rows]), stack(rows[whole.rows :])
+
+    def add_column(position: Block, both: Block) -> Block:
+        column, x = X.columns[start + position], X.values[start + position].astype(np.float64)
+        q, (stored, shared) = load(like, table.values[table.lines[column]], 0), halves(both)
+        return stack([metric.add(stored, x, q, column), metric.add(shared, 0.0, q, column)])
+
+    sums = repeat(X.starts[row + 1] - start, add_column, stack([metric.start(like)] * 2))
+    least = metric.least_total(*halves(sums), whole)
+    ruled_out = (least > load_clipped(like, lists.limits, 0)) | (least >= load_clipped(like, lists.ties, 0))
+    return bits(~ruled_out & (columns(like) < lists.limits.shape[0])).astype(np.int64)
+
+
+@formula
+def _start(metric: Metric) -> Block:
+    return metric.start(zeros(np.float64))
+
+
+@formula
+def _add(metric: Metric, sums: Block, x: Block, q: Block, column: Block) -> Block:
+    return metric.add(sums, x, q, column)
+
+
+@formula
+def _total(metric: Metric, sums: Block) -> Block:
+    return metric.total(sums)
+
+
+@kernel
+def scan_sparse(
+    metric: Any, X: SparseRows, queries: SparseRows, table: QueryTable, lists: Shortlists, current: np.ndarray
+) -> None:
+    """Offer every row to the queries that it may suit, merging their columns. `current` (1,) is scratch."""
+    for query in range(len(lists.counts)):
+        clear(metric, lists, query)
+    whole = _against_zero(metric, table)
+    for row in range(len(X.starts) - 1):
+        waiting, current[0] = _survivors(metric, X, row, table, whole, lists), row
+        while waiting:
+            query = lowest_bit(waiting)
+            waiting &= waiting - 1
+            sums, i, j = _start(metric), np.int64(X.starts[row]), np.int64(queries.starts[query])
+            while True:
+                x_column = X.columns[i] if i < X.starts[row + 1] else NO_COLUMN
+                q_column = queries.columns[j] if j < queries.starts[query + 1] else NO_COLUMN
+                column = min(x_column, q_column)
+                if column == NO_COLUMN:
+                    break
+                x = np.float64(X.values[i]) if x_column == column else 0.0
+                sums = _add(metric, sums, x, queries.values[j] if q_column == column else 0.0, column)
+                i, j = i + (x_column == column), j + (q_column == column)
+            offer(metric, lists, query, _total(metric, sums), current)

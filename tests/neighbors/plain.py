@@ -1,0 +1,62 @@
+"""Every metric in plain NumPy, every route by name, and the comparison of the two."""
+
+import numpy as np
+from numpy.testing import assert_array_equal
+from scipy import sparse
+
+from fastml.neighbors import NearestNeighbors
+from fastml.neighbors.index import Index
+from fastml.neighbors.scans import PlainScan
+from fastml.neighbors.screen import build_screen
+from fastml.reference.neighbors import pairwise_distances
+
+SCREENS = {"int8": np.int8, "int16": np.int16}
+ROUTES = ["plain", "tree", *SCREENS]
+
+
+def summed(terms):
+    """From the first column to the last."""
+    return np.cumsum(terms, axis=-1)[..., -1]
+
+
+def all_distances(X, queries, metric="euclidean", p=None, w=1):
+    if metric == "euclidean":
+        return pairwise_distances(X, queries)
+    x, q = np.asarray(X, float)[None], np.asarray(queries, float)[:, None]
+    if metric == "cosine":
+        lengths = np.sqrt(summed(x * x) * summed(q * q))
+        return np.clip(1 - summed(x * q) / np.where(lengths > 0, lengths, 1), 0, 2)
+    gaps = abs(x - q)
+    return {
+        "manhattan": lambda: summed(gaps),
+        "chebyshev": lambda: gaps.max(axis=-1),
+        "hamming": lambda: (gaps > 0).mean(axis=-1),
+        "minkowski": lambda: summed(w * gaps**p) ** (1 / p),
+    }[metric]()
+
+
+def least(distances, k):
+    rows = np.argsort(distances, axis=1, kind="stable")[:, :k]
+    return np.take_along_axis(distances, rows, axis=1), rows
+
+
+def fitted(X, route, **parameters):
+    """A model held to one route, whatever it would have chosen."""
+    if route == "sparse":
+        return NearestNeighbors(**parameters).fit(sparse.csr_array(X))
+    model = NearestNeighbors(algorithm="kd_tree" if route == "tree" else "brute", **parameters).fit(X)
+    metric, points = model.index_.metric, np.ascontiguousarray(model.index_.route.X)
+    if route != "tree":
+        chosen = build_screen(metric, points, SCREENS[route], 1) if route in SCREENS else PlainScan(points)
+        model.index_ = Index(metric, chosen)
+    return model
+
+
+def assert_same_neighbors(found, expected):
+    assert_array_equal(found[1], expected[1], strict=True)
+    assert_array_equal(found[0], expected[0], strict=True)
+
+
+def assert_exact(model, X, queries, k):
+    expected = least(all_distances(X, queries, model.effective_metric_), k)
+    assert_same_neighbors(model.kneighbors(queries, k), expected)
