@@ -1,0 +1,82 @@
+"""The Gram matrices of `gram.py` for sparse X, which is not shifted. Work goes by pairs of stored cells."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml.kernels.compiling import kernel
+from fastml.kernels.linear.tables import Csr
+from fastml.kernels.vector import Array, Block, fma, formula
+from fastml.kernels.vector.doubled import add, fused
+from fastml.kernels.vector.loops import for_range
+
+
+class SparseRow(NamedTuple):
+    """Scratch for the stored cells of one row of A. Both are as long as A is wide."""
+
+    columns: Any
+    cells: Any
+
+
+@formula
+def _add_plainly(gram: Array, i: Block, j: Block, left: Block, right: Block) -> None:
+    gram[i, j] = fma(left, right, gram[i, j])
+
+
+@formula
+def _add_exactly(sums: Array, i: Block, j: Block, left: Block, right: Block) -> None:
+    product = left * right
+    sums[0, i, j], sums[1, i, j] = add(
+        (sums[0, i, j], sums[1, i, j]), (product, fused(left, right, -product))
+    )
+
+
+@formula
+def _add_rows(X: Csr, Y: Array, roots: Array, scratch: SparseRow, sums: Array, add_product: Callable) -> None:
+    columns, cells = scratch
+    n_targets = Y.shape[1]
+    ones_column = cells.shape[0] - n_targets - 1
+
+    @for_range(0, roots.shape[0])
+    def _(row: Block) -> None:
+        first, root = X.indptr[row].astype(int), roots[row]
+        stored = X.indptr[row + 1] - first
+        columns[stored], cells[stored] = ones_column, root
+
+        @for_range(0, stored)
+        def _(i: Block) -> None:
+            columns[i], cells[i] = X.indices[first + i], X.data[first + i] * root
+
+        @for_range(1, n_targets + 1)
+        def _(i: Block) -> None:
+            columns[stored + i], cells[stored + i] = ones_column + i, Y[row, i - 1] * root
+
+        @for_range(0, stored + 1 + n_targets)
+        def _(i: Block) -> None:
+            column, cell = columns[i], cells[i]
+            for_range(0, i + 1)(lambda j: add_product(sums, column, columns[j], cell, cells[j]))
+
+
+@kernel
+def add_sparse_grams(X: Csr, Y: np.ndarray, roots: np.ndarray, scratch: SparseRow, grams: np.ndarray) -> None:
+    for q in range(len(grams)):
+        _add_rows(X, Y, roots[q], scratch, grams[q], _add_plainly)
+
+
+@kernel
+def add_exact_sparse_gram(
+    X: Csr, Y: np.ndarray, roots: np.ndarray, scratch: SparseRow, sums: np.ndarray
+) -> None:
+    _add_rows(X, Y, roots, scratch, sums, _add_exactly)
+
+
+@kernel
+def add_sparse_moments(X: Csr, factors: np.ndarray, sums: np.ndarray, squares: np.ndarray) -> None:
+    """sums += factors @ X and squares += factors @ X²: the first row and diagonal of a Gram matrix."""
+    for q in range(len(factors)):
+        for row in range(factors.shape[1]):
+            for at in range(np.uint64(X.indptr[row]), np.uint64(X.indptr[row + 1])):
+                column, weighted = np.uint64(X.indices[at]), factors[q, row] * X.data[at]
+                sums[q, column] += weighted
+                squares[q, column] += weighted * X.data[at]
