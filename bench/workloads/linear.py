@@ -1,0 +1,133 @@
+"""Least squares, logistic regression and the textbook's gradient descent."""
+
+from collections.abc import Callable
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from joblib import cpu_count
+from scipy import special
+
+from bench.data import correlated, table, words
+from bench.workload import Contender, Workload, estimator, fitting
+from fastml.reference import linear as reference
+
+RATE, EPOCHS = 0.02, 50
+
+
+def scores(model: Any, X: Any) -> np.ndarray:
+    """From the coefficients in float64, so that no library's own rounding or conventions judge it."""
+    return X @ np.atleast_2d(model.coef_).astype(np.float64).T + np.ravel(model.intercept_)
+
+
+def squared_error(model: Any, X: np.ndarray, y: np.ndarray) -> float:
+    return np.mean((scores(model, X)[:, 0] - y) ** 2)
+
+
+def logistic_objective(model: Any, X: Any, y: np.ndarray, alpha: float = 1) -> float:
+    z = scores(model, X)
+    logs = special.log_softmax(np.hstack([0 * z, z]) if z.shape[1] == 1 else z, axis=1)
+    own = logs[np.arange(len(y)), np.unique(y, return_inverse=True)[1]]
+    return (alpha * np.square(model.coef_).sum() / 2 - own.sum()) / len(y)
+
+
+def reference_descent(train: Callable) -> Contender:
+    def fit(X: np.ndarray, y: np.ndarray) -> SimpleNamespace:
+        theta = train(X, y, RATE, EPOCHS)
+        return SimpleNamespace(intercept_=theta[0], coef_=theta[1:])
+
+    return lambda X, y: partial(fit, X, y)
+
+
+def aoclda(loss: str, **parameters: Any) -> Contender:
+    build = partial(estimator, "aoclda.linear_model.linmod", mod=loss, intercept=True, **parameters)
+
+    def fit(X: np.ndarray, y: np.ndarray) -> SimpleNamespace:
+        (model := build()).fit(X, y)
+        return SimpleNamespace(coef_=model.coef[..., :-1], intercept_=model.coef[..., -1])
+
+    def prepare(X: np.ndarray, y: np.ndarray) -> Callable[[], Any]:
+        build()
+        return partial(fit, X, y.astype(X.dtype))
+
+    return prepare
+
+
+def glum_logistic(X: Any, y: np.ndarray) -> Callable[[], Any]:
+    return fitting("glum.GeneralizedLinearRegressor", family="binomial", alpha=1 / len(y), l1_ratio=0)(X, y)
+
+
+def in_fortran_order(load: Callable[[], tuple]) -> tuple:
+    X, y = load()
+    return np.asfortranarray(X), y
+
+
+LEAST_SQUARES = {
+    "fastml": fitting("fastml.LinearRegression"),
+    "scikit-learn": fitting("sklearn.linear_model.LinearRegression"),
+    "intelex": fitting("sklearnex.linear_model.LinearRegression"),
+    "aoclda": aoclda("mse", solver="cholesky"),
+}
+LOGISTIC = {
+    "fastml": fitting("fastml.LogisticRegression"),
+    "scikit-learn": fitting("sklearn.linear_model.LogisticRegression", solver="newton-cholesky"),
+    "scikit-learn, default": fitting("sklearn.linear_model.LogisticRegression"),
+    "intelex": fitting("sklearnex.linear_model.LogisticRegression", solver="newton-cg", tol=1e-6),
+}
+BINARY_LOGISTIC = LOGISTIC | {"glum": glum_logistic}
+SPARSE_LOGISTIC = {
+    "fastml": LOGISTIC["fastml"],
+    "scikit-learn": fitting("sklearn.linear_model.LogisticRegression", solver="newton-cg", tol=1e-8),
+    "scikit-learn, default": LOGISTIC["scikit-learn, default"],
+    "snapml": fitting("snapml.LogisticRegression", fit_intercept=True, n_jobs=cpu_count()),
+}
+DESCENT = {"solver": "gd", "learning_rate": RATE, "max_iter": EPOCHS, "tol": 0}
+
+numbers = partial(correlated, 1_000_000, 100, "number")
+labels = partial(correlated, 1_000_000, 100, "label")
+
+
+def least_squares(name: str, load: Callable[[], tuple], target: float) -> Workload:
+    return Workload(f"linear: least squares, {name}", load, LEAST_SQUARES, squared_error, target, 1e-6)
+
+
+def logistic(
+    name: str, load: Callable[[], tuple], contenders: dict[str, Contender], target: float
+) -> Workload:
+    return Workload(f"linear: logistic, {name}", load, contenders, logistic_objective, target, 1e-6)
+
+
+WORKLOADS = [
+    least_squares("correlated 1M x 100", numbers, 2),
+    least_squares("correlated 1M x 100, Fortran order", partial(in_fortran_order, numbers), 2),
+    least_squares("correlated 1M x 100, float32", partial(numbers, np.float32), 2),
+    least_squares("correlated 5M x 10", partial(correlated, 5_000_000, 10, "number"), 2.5),
+    logistic("correlated 1M x 100", labels, BINARY_LOGISTIC, 15),
+    logistic("correlated 1M x 100, Fortran order", partial(in_fortran_order, labels), BINARY_LOGISTIC, 15),
+    logistic("covertype", partial(table, "covertype_sample", np.float64), LOGISTIC, 5),
+    logistic("letter", partial(table, "letter", np.float64), LOGISTIC, 4),
+    logistic("words 200k x 50k", partial(words, 200_000, 50_000, 60), SPARSE_LOGISTIC, 3),
+    Workload(
+        "linear: gradient descent, squared loss, correlated 1M x 100",
+        numbers,
+        {
+            "fastml": fitting("fastml.LinearRegression", **DESCENT),
+            "reference": reference_descent(reference.train_linear),
+        },
+        squared_error,
+        target=2,
+        relative_slack=1e-12,
+    ),
+    Workload(
+        "linear: gradient descent, logistic loss, correlated 200k x 20",
+        partial(correlated, 200_000, 20, "label"),
+        {
+            "fastml": fitting("fastml.LogisticRegression", C=np.inf, **DESCENT),
+            "reference": reference_descent(reference.train_logistic),
+        },
+        partial(logistic_objective, alpha=0),
+        target=4,
+        relative_slack=1e-12,
+    ),
+]

@@ -1,0 +1,184 @@
+"""What a pass computes on one block of rows: each function sets up a kernel's buffers and calls it.
+
+θ has a row for each score, with the intercept first. Gram matrices stay as the kernels leave them, a
+padded lower triangle, until `unfold` is called on their total.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from fastml.kernels.linear import gram, losses, scoring, sparse_gram
+from fastml.kernels.linear.products import CLASS_TILE_ROWS
+from fastml.kernels.linear.tables import Csr
+from fastml.kernels.processor import TILE_ROWS
+from fastml.kernels.tile import aligned_zeros, lane_count, round_up
+
+LANES = lane_count(np.float64)
+ROW_STEP = 16  # rows are taken in multiples of this, which is whole vectors at every width
+EQUAL_WEIGHTS = np.empty(0)
+
+# Rows that a kernel works on at once: as many as stay in the first or second level of cache.
+ROW_MAJOR_BYTES, COLUMN_MAJOR_BYTES, MOST_ROWS = 1 << 14, 1 << 18, 1024
+SPARSE_ROWS = 32
+GRAM_ROWS = 128
+EXACT_GRAM_ROWS = 64  # also bounds the rounding error of the exact sums
+
+
+class Gradient(NamedTuple):
+    loss: float
+    slopes: np.ndarray  # shaped as θ
+
+
+def _table(X: Any) -> Any:
+    return X if isinstance(X, np.ndarray) else Csr(X.data, X.indices, X.indptr)
+
+
+def _depth(X: Any) -> int:
+    if not isinstance(X, np.ndarray):
+        return SPARSE_ROWS
+    if len(X) <= ROW_STEP:
+        return ROW_STEP
+    if X.strides[1] == X.itemsize:
+        return min(round_up(ROW_MAJOR_BYTES // (X.shape[1] * X.itemsize) + 1, ROW_STEP), MOST_ROWS)
+    return min(round_up(COLUMN_MAJOR_BYTES // (X.shape[1] * X.itemsize) + 1, 8 * ROW_STEP), MOST_ROWS)
+
+
+def _panel(depth: int, n_columns: int, dtype: Any) -> np.ndarray:
+    """An odd number of vectors wide, so that a column's cells do not crowd into a few sets of the cache."""
+    lanes = lane_count(dtype)
+    return aligned_zeros((depth, round_up(n_columns, lanes) | lanes), dtype)
+
+
+class Coefficients(NamedTuple):
+    """θ as the kernels read it, prepared once for all blocks."""
+
+    padded: np.ndarray  # a vector for one score; else a column for each. Intercepts come last
+    n_scores: int
+
+
+def prepare(coef: np.ndarray, intercept: Any, n_columns: int) -> Coefficients:
+    """`coef` has a row for each score, or is that row itself."""
+    n_scores = len(coef) if coef.ndim == 2 else 1
+    if n_scores == 1:
+        padded = np.zeros(1 + round_up(n_columns, LANES))
+        padded[:n_columns], padded[-1:] = coef, intercept
+    else:
+        padded = aligned_zeros((n_columns + 1, round_up(n_scores, LANES)), np.float64)
+        padded[:-1, :n_scores], padded[-1, :n_scores] = coef.T, intercept
+    return Coefficients(padded, n_scores)
+
+
+def prepare_theta(theta: np.ndarray) -> Coefficients:
+    return prepare(theta[:, 1:], theta[:, 0], theta.shape[1] - 1)
+
+
+def _class_space(X: Any, theta: Coefficients) -> losses.ClassSpace:
+    n_columns = X.shape[1] if isinstance(X, np.ndarray) else 0
+    depth = round_up(min(X.shape[0], 64, COLUMN_MAJOR_BYTES // (1 + 4 * n_columns) + 1), ROW_STEP)
+    scores = aligned_zeros((depth, theta.padded.shape[1]), np.float64)
+    return losses.ClassSpace(_panel(depth, n_columns, np.float64), scores, np.zeros((theta.n_scores, depth)))
+
+
+def scores(X: Any, theta: Coefficients) -> tuple[np.ndarray, bool]:
+    """The rows' scores, as a vector if each has one, and whether all are finite."""
+    if theta.n_scores == 1:
+        out = np.empty(X.shape[0])
+        return out, scoring.write_scores(_table(X), theta.padded, np.zeros(_depth(X)), out)
+    table = np.empty((X.shape[0], theta.n_scores))
+    return table, scoring.write_class_scores(_table(X), theta.padded, _class_space(X, theta), table)
+
+
+def write_probabilities(z: np.ndarray, out: np.ndarray) -> np.ndarray:
+    if z.ndim == 1:
+        scoring.write_sigmoids(z, np.empty((2, LANES)), out)
+    else:
+        scoring.write_softmax(z, np.empty((z.shape[1], 2 * ROW_STEP)), out)
+    return out
+
+
+def winners(z: np.ndarray) -> np.ndarray:
+    """The position of each row's likeliest class; the first where several tie."""
+    if z.ndim == 1:
+        return (z > 0).view(np.int8)
+    positions = np.empty(len(z), np.intp)
+    scoring.write_winners(z, positions)
+    return positions
+
+
+def gradient(X: Any, y: np.ndarray, weights: np.ndarray | None, theta: Coefficients) -> Gradient:
+    """The summed loss and its slopes: squared loss for float y, logistic or softmax for class codes."""
+    weights, n_columns = EQUAL_WEIGHTS if weights is None else weights, X.shape[1]
+    if theta.n_scores == 1:
+        line, scratch = np.zeros(len(theta.padded)), np.zeros(_depth(X))
+        loss, line[0] = losses.add_gradient(_table(X), y, weights, theta.padded, scratch, line[1:])
+        return Gradient(loss, line[None, : 1 + n_columns])
+    slopes = aligned_zeros((1 + round_up(n_columns, CLASS_TILE_ROWS), theta.padded.shape[1]), np.float64)
+    space, error_sums = _class_space(X, theta), np.zeros((theta.n_scores, LANES))
+    loss = losses.add_softmax_gradient(_table(X), y, weights, theta.padded, space, slopes[1:], error_sums)
+    slopes[0, : theta.n_scores] = error_sums.sum(axis=1)
+    return Gradient(loss, slopes[: 1 + n_columns, : theta.n_scores].T)
+
+
+def grams(
+    X: Any,
+    Y: np.ndarray | None,
+    roots: np.ndarray | None,
+    shift: np.ndarray,
+    dtype: Any = np.float64,
+    exact: bool = False,
+) -> np.ndarray:
+    """AᵀA for A = root·((1, X, Y) − shift), once for each row of `roots`, summed at first in `dtype`.
+
+    If `exact` there is one row of roots, and the result is two matrices whose sum has about 30 digits.
+    """
+    (n_rows, n_columns), size = X.shape, len(shift)
+    Y = np.empty((n_rows, 0)) if Y is None else Y
+    count = 2 if exact else 1 if roots is None else len(roots)
+    sums = aligned_zeros((count, round_up(size, TILE_ROWS), round_up(size, lane_count(dtype))), np.float64)
+    shift, target_shift = shift[1 : 1 + n_columns], shift[1 + n_columns :]
+
+    if not isinstance(X, np.ndarray):
+        if shift.any():  # only columns without zeros are shifted, so X stays as sparse
+            X = X - sparse.csr_array(np.ones((n_rows, 1))) @ sparse.csr_array(shift[None])
+            X.sort_indices()
+        roots = np.ones((1, n_rows)) if roots is None else roots
+        scratch = sparse_gram.SparseRow(np.empty(size, np.intp), np.empty(size))
+        if exact:
+            sparse_gram.add_exact_sparse_gram(_table(X), Y - target_shift, roots[0], scratch, sums)
+        else:
+            sparse_gram.add_sparse_grams(_table(X), Y - target_shift, roots, scratch, sums)
+        return sums
+
+    panel = _panel(EXACT_GRAM_ROWS if exact else GRAM_ROWS, size, dtype)
+    space = gram.Workspace(np.zeros(panel.shape[1], dtype), target_shift, panel, np.ones(len(panel), dtype))
+    space.shift[:n_columns] = shift
+    if exact:
+        gram.add_exact_gram(
+            X, Y, EQUAL_WEIGHTS if roots is None else roots[0], space, np.empty(panel.shape[1]), sums
+        )
+    else:
+        gram.add_grams(X, Y, EQUAL_WEIGHTS[None] if roots is None else roots, space, sums)
+    return sums
+
+
+def unfold(sums: np.ndarray, n_columns: int, size: int) -> np.ndarray:
+    """The symmetric matrices over (1, X, Y) that the results of `grams` stand for."""
+    order = np.arange(size, dtype=np.int32)
+    order[: 1 + n_columns] -= 1
+    order[0] = n_columns
+    return sums[:, np.maximum.outer(order, order), np.minimum.outer(order, order)]
+
+
+def column_moments(X: Any, factors: np.ndarray) -> np.ndarray:
+    """factors @ (1, X) and factors @ (1, X²), stacked."""
+    moments = np.zeros((2, len(factors), 1 + X.shape[1]))
+    moments[:, :, 0] = factors.sum(axis=1)
+    if isinstance(X, np.ndarray):
+        if not (counted := factors.any(axis=0)).all():  # the others may be too wild to square
+            X, factors = X[counted], factors[:, counted]
+        moments[0, :, 1:], moments[1, :, 1:] = factors @ X, factors @ np.square(X, dtype=np.float64)
+    else:
+        sparse_gram.add_sparse_moments(_table(X), factors, moments[0, :, 1:], moments[1, :, 1:])
+    return moments

@@ -1,0 +1,60 @@
+"""The textbook's batch gradient descent: from θ = 0, on the data as given, one pass an epoch."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml.backends.rows import Rows
+from fastml.linear_model import passes
+
+
+class Schedule(NamedTuple):
+    rate: float
+    max_iter: int
+    tol: float  # stop once no slope of the mean loss is steeper
+
+
+class Descent(NamedTuple):
+    theta: np.ndarray
+    loss_curve: list[float]  # the objective at the start of each epoch
+    converged: bool
+
+
+def descend(rows: Rows, n_scores: int, alpha: float, intercept: bool, schedule: Schedule) -> Descent:
+    """θ ← θ − (rate/m)·(Σ w(h − y)x + αθ), where m = Σ w and the intercept has no penalty."""
+    y, weights = rows.alongside
+    m = rows.features.n_rows if weights is None else weights.sum()
+    squared = y is not None and y.ndim == 2
+    theta = np.zeros((n_scores, 1 + rows.features.n_columns))
+    curve: list[float] = []
+    penalties = np.append(0, np.full(rows.features.n_columns, alpha))
+    for _ in range(schedule.max_iter):
+        if squared:
+            parts = [passes.gradient(rows, row[None], target) for target, row in enumerate(theta)]
+            loss, slopes = sum(part.loss for part in parts), np.vstack([part.slopes for part in parts])
+        else:
+            loss, slopes = passes.gradient(rows, theta)
+        if not curve and not (np.isfinite(loss) and np.isfinite(slopes).all()):
+            passes.refuse_extreme_values(rows.features)
+        curve.append(float(loss + (penalties * theta * theta).sum() / 2) / m)
+        slopes = (slopes + penalties * theta) / m
+        slopes[:, 0] *= intercept
+        theta -= schedule.rate * slopes
+        # At a stable rate a squared loss falls in every epoch. A logistic one may rise and recover.
+        if not np.isfinite(curve[-1]) or (squared and curve[-1] > min(curve[-2:]) + 1e-9 * curve[0]):
+            raise _diverged(schedule, curve)
+        if converged := bool(abs(slopes).max() < schedule.tol):
+            break
+    else:
+        converged = schedule.tol == 0
+    if curve and (curve[-1] > curve[0] * (1 + 1e-9) or not np.isfinite(theta).all()):
+        raise _diverged(schedule, curve)
+    return Descent(theta, curve, converged)
+
+
+def _diverged(schedule: Schedule, curve: list[float]) -> ValueError:
+    return ValueError(
+        f"Gradient descent diverged: with learning_rate={schedule.rate}, the loss was {curve[0]:.6g} at the "
+        f"start and rose to {curve[-1]:.6g} in epoch {len(curve)}. Lower learning_rate, scale X, or leave "
+        "solver at its default, which needs neither."
+    )

@@ -1,0 +1,96 @@
+"""Least squares without a Gram matrix, for sparse tables with many columns. Each step is one pass."""
+
+import numpy as np
+from scipy import optimize
+
+from fastml.backends.blas import one_blas_thread
+from fastml.backends.rows import Rows
+from fastml.linear_model import passes
+from fastml.linear_model.least_squares import Fit, Problem
+
+
+class _Centred:
+    """The problem over coefficients alone, with the intercept always at its best."""
+
+    def __init__(self, rows: Rows, intercept: bool) -> None:
+        (sums,), (squares,) = passes.column_moments(rows, None)
+        if not np.isfinite(squares).all():
+            passes.refuse_extreme_values(rows.features)
+        self.rows, self.inverse_weight = rows, intercept / sums[0]
+        self.means = sums[1:] * self.inverse_weight
+        self.squares = np.maximum(squares[1:] - self.means * sums[1:], 1e-14 * squares[1:])
+
+    def gradient(self, coef: np.ndarray, level: float, target: int | None) -> tuple[float, np.ndarray]:
+        """The loss and slopes of the model that predicts `level` at the columns' means."""
+        loss, (slopes,) = passes.gradient(self.rows, np.append(level - self.means @ coef, coef)[None], target)
+        return loss, slopes[1:] - self.means * slopes[0]
+
+    def best_level(self, target: int) -> float:
+        zero = np.zeros((1, 1 + len(self.means)))
+        return -passes.gradient(self.rows, zero, target).slopes[0, 0] * self.inverse_weight
+
+    def scales(self, alpha: float) -> np.ndarray:
+        """Factors that give each column, with its penalty, unit norm."""
+        squares = self.squares + alpha
+        return 1 / np.sqrt(np.where(squares > 0, squares, np.inf))
+
+
+@one_blas_thread()
+def fit_iteratively(rows: Rows, problem: Problem, tol: float, max_iter: int) -> tuple[Fit, bool]:
+    """Also returns whether every target converged."""
+    centred, solve = _Centred(rows, problem.intercept), _bounded if problem.positive else _conjugate_gradients
+    theta, most_steps, converged = np.empty((len(problem.alphas), 1 + rows.features.n_columns)), 1, True
+    for target, alpha in enumerate(problem.alphas):
+        level = centred.best_level(target)
+        coef, steps = solve(centred, target, level, alpha, tol, max_iter)
+        theta[target] = np.append(level - centred.means @ coef, coef)
+        most_steps, converged = max(most_steps, steps), converged and steps < max_iter
+    return Fit(theta, "lbfgs" if problem.positive else "sparse_cg", most_steps), converged
+
+
+def _conjugate_gradients(
+    centred: _Centred, target: int, level: float, alpha: float, tol: float, max_iter: int
+) -> tuple[np.ndarray, int]:
+    """Stops when the slopes of the equilibrated columns have shrunk by `tol`.
+
+    Without a penalty the steps are not preconditioned, since that would miss the shortest solution.
+    """
+    scales, coef = centred.scales(alpha), np.zeros(len(centred.means))
+    preconditioner = scales**2 if alpha else 1
+    residual = -centred.gradient(coef, level, target)[1]
+    goal = max(tol, 1e-15) * np.linalg.norm(residual * scales)
+    direction, last_length = np.zeros_like(coef), np.inf
+    for steps in range(max_iter):
+        if np.linalg.norm(residual * scales) <= goal:
+            return coef, steps
+        length = residual @ (steered := preconditioner * residual)
+        direction, last_length = steered + length / last_length * direction, length
+        bent = centred.gradient(direction, 0, None)[1] + alpha * direction
+        distance = length / (direction @ bent)
+        coef += distance * direction
+        residual -= distance * bent
+    return coef, max_iter
+
+
+def _bounded(
+    centred: _Centred, target: int, level: float, alpha: float, tol: float, max_iter: int
+) -> tuple[np.ndarray, int]:
+    """L-BFGS-B on equilibrated columns and target, with no coefficient below zero."""
+    unit = centred.gradient(np.zeros(len(centred.means)), level, target)[0] or 1
+    scales = centred.scales(alpha) * np.sqrt(unit)
+
+    def objective(scaled: np.ndarray) -> tuple[float, np.ndarray]:
+        coef = scaled * scales
+        loss, slopes = centred.gradient(coef, level, target)
+        return (loss + alpha / 2 * coef @ coef) / unit, (slopes + alpha * coef) * scales / unit
+
+    options = {"ftol": 0, "gtol": tol, "maxiter": max_iter, "maxfun": 20 * max_iter}
+    result = optimize.minimize(
+        objective,
+        np.zeros(len(scales)),
+        jac=True,
+        method="L-BFGS-B",
+        bounds=optimize.Bounds(0),
+        options=options,
+    )
+    return result.x * scales, result.nit

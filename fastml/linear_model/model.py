@@ -1,0 +1,77 @@
+"""What the linear estimators share: scores of new rows, and the fitted attributes that hold θ."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
+
+from fastml.backends.rows import LEAST_BLOCK_WORK, Rows
+from fastml.backends.threads import count_threads
+from fastml.base import Estimator
+from fastml.inputs import Features
+from fastml.linear_model import blocks, passes
+
+DEFAULT_MAX_ITER = 10_000
+
+
+class LinearModel(Estimator):
+    coef_: Any
+    intercept_: Any
+    n_jobs: int | None
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _rows(self, features: Features, *alongside: np.ndarray | None) -> Rows:
+        return Rows(features, alongside, count_threads(self.n_jobs))
+
+    def _term_names(self) -> list[str]:
+        names = vars(self).get("feature_names_in_", (f"x{column}" for column in range(self.n_features_in_)))
+        return ["intercept", *names]
+
+    def _dense_coef(self) -> np.ndarray:
+        return self.coef_ if isinstance(self.coef_, np.ndarray) else self.coef_.toarray()
+
+    def _float_dtype(self, features: Features) -> np.dtype:
+        """Results are float32 only where both the model and the query are."""
+        return features.dtype if self.coef_.dtype == np.float32 else np.dtype(np.float64)
+
+    def _score_rows(
+        self, features: Features, finish: Callable[[np.ndarray, np.ndarray], Any], out: np.ndarray
+    ) -> np.ndarray:
+        """Fill `out` by calling `finish(scores, its rows of out)` for each block."""
+        theta = blocks.prepare(self._dense_coef(), self.intercept_, features.n_columns)
+
+        def run(X: Any, results: np.ndarray) -> bool:
+            scores, finite = blocks.scores(X, theta)
+            finish(scores, results)
+            return finite
+
+        if (
+            features.values.size * theta.n_scores < LEAST_BLOCK_WORK // 8
+        ):  # less than the cost of planning a pass
+            finite = run(features.block(), out)
+        else:
+            finite = all(self._rows(features, out).each(run, passes.score_effort(features, theta.n_scores)))
+        if not finite:
+            features.require_finite()
+            raise ValueError("X holds values so large that the model's scores overflow float64.")
+        return out
+
+
+def copy_scores(scores: np.ndarray, out: np.ndarray) -> None:
+    out[...] = scores
+
+
+def warn_unconverged(solver: str, iterations: int) -> None:
+    warnings.warn(
+        f"The {solver} solver stopped after {iterations} iterations, short of the optimum that tol asks for. "
+        "If that was max_iter, raise it.",
+        ConvergenceWarning,
+        stacklevel=4,
+    )

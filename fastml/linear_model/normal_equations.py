@@ -1,0 +1,150 @@
+"""Least squares from a Gram matrix: quickly where that is safe, and to about 30 digits where it is not."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, optimize
+from scipy.linalg import lapack
+
+from fastml.backends.blas import one_blas_thread
+from fastml.kernels.linear.elimination import eliminate
+from fastml.kernels.vector import doubled
+
+MOST_AMPLIFICATION = 1e7  # of rounding errors by the quick solve, which then keeps nine digits or more
+EXACT_SUMS_NOISE = 64 * np.finfo(float).eps  # the square root of their relative error
+CELLS_ELIMINATED_AT_ONCE = 1 << 26
+
+
+class Sums(NamedTuple):
+    """All that least squares needs to know of some rows."""
+
+    gram: np.ndarray  # one or two matrices that add up to the weighted Gram matrix of (1, X, Y) − shift
+    shift: np.ndarray
+    n_terms: int  # the columns of (1, X)
+    n_rows: int  # of non-zero weight
+    rounding: float  # the relative error that X's dtype allows
+    intercept: bool
+
+    def noise(self) -> np.ndarray:
+        """For each column, the norm that errors in X and in the sums could have."""
+        norms = np.sqrt(self.gram[0].diagonal())
+        noise = (self.rounding + EXACT_SUMS_NOISE) * norms + self.rounding * norms[0] * abs(self.shift)
+        noise[0] = 0
+        return noise
+
+
+class Solution(NamedTuple):
+    theta: np.ndarray  # (targets, terms)
+    triangle: np.ndarray  # R in (1, X, Y) = QR, down to the last term; a redundant term's row is zero
+    residual_squares: np.ndarray
+    null_space: np.ndarray  # a row for each redundant column: a change to θ that changes no prediction
+    inverse: np.ndarray | None = None  # of the quick solve's triangle, for shifted columns
+
+    @property
+    def rank(self) -> int:
+        """Of X, centred if there is an intercept."""
+        return len(self.triangle) - 1 - len(self.null_space)
+
+
+def invert_cholesky(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, float] | None:
+    """R with RᵀR = matrix, its inverse, and an estimate of the condition number after equilibration.
+
+    None where rounding errors would be amplified too much. The estimate is the sum of the variance
+    inflation factors, which is at least the reciprocal of the smallest eigenvalue.
+    """
+    upper, failed = lapack.dpotrf(matrix)
+    if failed:
+        return None
+    inverse = lapack.dtrtri(upper)[0]
+    condition = matrix.diagonal() @ np.einsum("ij,ij->i", inverse, inverse)
+    return (upper, inverse, condition) if condition <= MOST_AMPLIFICATION else None
+
+
+@one_blas_thread()
+def solve_quickly(sums: Sums, alpha: float) -> Solution | None:
+    """By Cholesky's method in float64. None where a column may be redundant, or too few digits are left."""
+    gram, size = sums.gram[0], sums.n_terms
+    terms = slice(0 if sums.intercept else 1, size)
+    matrix = gram[:size, :size].copy()
+    matrix.flat[size + 1 :: size + 1] += alpha
+    if (factors := invert_cholesky(matrix[terms, terms])) is None:
+        return None
+    upper, inverse, condition = factors
+    if (sums.noise()[terms] @ abs(inverse)).max() >= 1:
+        return None
+
+    triangle, theta = np.zeros((size, len(gram))), np.zeros((len(gram) - size, size))
+    triangle[terms, terms], triangle[terms, size:] = upper, inverse.T @ gram[terms, size:]
+    theta[:, terms] = (inverse @ triangle[terms, size:]).T
+    # Errors are even across equilibrated columns, so they can swamp a small column's small coefficient.
+    spread = np.linalg.norm(inverse[1 - size :]) * np.linalg.norm(theta * np.sqrt(matrix.diagonal()), axis=1)
+    if (spread * np.sqrt(condition) > MOST_AMPLIFICATION * np.linalg.norm(theta[:, 1:], axis=1)).any():
+        return None
+
+    residual_squares = gram.diagonal()[size:] - np.square(triangle[:, size:]).sum(axis=0)
+    theta[:, 0] += sums.shift[size:] - theta @ sums.shift[:size]
+    triangle[0] += triangle[0, 0] * sums.shift
+    return Solution(theta, triangle, residual_squares.clip(0), np.empty((0, size)), inverse)
+
+
+def solve_exactly(sums: Sums, alpha: float) -> Solution:
+    """By elimination in doubled precision. Of several solutions, the one with the shortest coefficients."""
+    size, total, noise = sums.n_terms, len(sums.shift), sums.noise()
+    work, triangle = np.zeros((2, total, total)), np.zeros((size, total))
+    work[: len(sums.gram)] = sums.gram
+    if alpha:
+        diagonal = work.reshape(2, -1)[:, total + 1 : size * (total + 1) : total + 1]
+        diagonal[:] = doubled.add((diagonal[0], diagonal[1]), (alpha, 0.0))
+    if not sums.intercept:
+        work[:, 0, 0] = 0
+    step = max(1, CELLS_ELIMINATED_AT_ONCE // total**2)
+    for start in range(0, size, step):
+        eliminate(work, sums.shift, noise, start, min(start + step, size), triangle)
+
+    theta, residual_squares = work[0, :size, size:].T.copy(), np.maximum(work[0].diagonal()[size:], 0)
+    if triangle.diagonal()[1:].all():
+        return Solution(theta, triangle, residual_squares, np.empty((0, size)))
+    null_space = _null_space(np.triu(work[0, :size, :size], 1), triangle, noise[:size])
+    return Solution(shorten(theta, null_space), triangle, residual_squares, null_space)
+
+
+def _null_space(coefficients: np.ndarray, triangle: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Each redundant column less the earlier ones that explain it, without the terms that only fit noise."""
+    redundant = 1 + np.flatnonzero(triangle.diagonal()[1:] == 0)
+    null_space = -coefficients[:, redundant].T
+    explicable = (abs(null_space) * noise).sum(axis=1) + noise[redundant]
+    spreads = np.linalg.norm(triangle[1:, : len(noise)], axis=0)
+    spurious = abs(null_space) * spreads <= explicable[:, None] / np.sqrt(len(noise))
+    spurious[:, 0] = False
+    if triangle[0, 0]:
+        null_space[:, 0] += (null_space * spurious * triangle[0, : len(noise)]).sum(axis=1) / triangle[0, 0]
+    null_space[spurious] = 0
+    null_space[np.arange(len(redundant)), redundant] = 1
+    return null_space
+
+
+def shorten(theta: np.ndarray, null_space: np.ndarray) -> np.ndarray:
+    """Move each row of θ within the null space until its coefficients, intercept aside, are shortest."""
+    if not len(null_space):
+        return theta
+    with one_blas_thread():
+        basis, upper = linalg.qr(null_space[:, 1:].T, mode="economic")
+        return theta - linalg.solve_triangular(upper, (theta[:, 1:] @ basis).T).T @ null_space
+
+
+@one_blas_thread()
+def solve_non_negative(table: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """The coefficients ≥ 0 that bring `table` nearest to each column of `targets`."""
+    norms = np.linalg.norm(table, axis=0)
+    norms[norms == 0] = 1
+    return np.array([optimize.nnls(table / norms, y, maxiter=100 * len(norms))[0] / norms for y in targets.T])
+
+
+def keep_positive(solution: Solution) -> Solution:
+    """The best solution with no negative coefficient."""
+    triangle, size = solution.triangle, len(solution.triangle)
+    theta = np.zeros_like(solution.theta)
+    theta[:, 1:] = solve_non_negative(triangle[1:, 1:size], triangle[1:, size:])
+    if triangle[0, 0]:
+        theta[:, 0] = (triangle[0, size:] - (theta * triangle[0, :size]).sum(axis=1)) / triangle[0, 0]
+    return solution._replace(theta=theta)

@@ -1,0 +1,81 @@
+"""What all the linear estimators promise."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from fastml.linear_model import LinearRegression, LogisticRegression, Ridge
+from tests.linear_model.plain import FORMS, classification, theta_of
+
+MODELS = [LinearRegression(), Ridge(), LogisticRegression()]
+every_model = pytest.mark.parametrize(
+    "model", [*MODELS, LogisticRegression(solver="gd", max_iter=3, tol=0)], ids=str
+)
+
+
+@parametrize_with_checks(MODELS)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+@every_model
+@pytest.mark.parametrize(("form", "n_classes"), [("C", 2), ("Fortran", 3), ("sparse", 2)])
+def test_the_same_bits_on_any_number_of_threads(model, form, n_classes, rng):
+    X, y = classification(rng, 40_000, 25, n_classes)
+    X = FORMS[form](X * (X > 0))
+    first, *others = (clone(model).set_params(n_jobs=threads).fit(X, y) for threads in (1, 2, 3))
+    for other in others:
+        assert_array_equal(theta_of(other), theta_of(first))
+        assert_array_equal(other.predict(X), first.predict(X))
+
+
+@every_model
+def test_data_as_people_hold_it(model, rng, tmp_path):
+    X, y = classification(rng, 200, 3)
+    X, names = np.round(3 * X), ["a", "b", "c"]
+    expected = theta_of(clone(model).fit(X, y))
+    np.save(tmp_path / "X.npy", X)
+    for held in [
+        X.astype(np.int8),
+        X.astype(">f8"),
+        X.tolist(),
+        X.repeat(2, axis=1)[:, ::2],
+        X[::-1].copy()[::-1],
+        np.load(tmp_path / "X.npy", mmap_mode="r"),
+        pd.DataFrame(X, columns=names).astype({"a": "Int64"}),
+        pl.DataFrame(X, names),
+    ]:
+        assert_allclose(theta_of(clone(model).fit(held, y)), expected, rtol=1e-12)
+
+
+@every_model
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("shape", [(30, 3), (40_000, 25), (20, 300)], ids=str)
+@pytest.mark.parametrize(("cell", "word"), [(np.nan, "NaN"), (np.inf, "infinity")])
+def test_a_bad_last_cell_is_named_even_at_weight_zero(model, form, shape, cell, word, rng):
+    X, y = classification(rng, *shape)
+    model = clone(model).fit(X, y)
+    before, X[-1, -1] = theta_of(model), cell
+    X, message = FORMS[form](X), f"{word}.*column {shape[1] - 1}, row {shape[0] - 1}"
+    for call in (
+        lambda: model.fit(X, y),
+        lambda: model.fit(X, y, np.arange(len(y))[::-1]),
+        lambda: model.predict(X),
+    ):
+        with pytest.raises(ValueError, match=message):
+            call()
+    assert_array_equal(theta_of(model), before)
+
+
+@every_model
+@pytest.mark.parametrize("shape", [(30, 3), (20, 300)], ids=str)
+def test_inputs_are_left_alone(model, shape, rng):
+    arguments = *classification(rng, *shape), rng.random(shape[0])
+    copies = [array.copy() for array in arguments]
+    clone(model).fit(*arguments)
+    for array, copy in zip(arguments, copies, strict=True):
+        assert_array_equal(array, copy)

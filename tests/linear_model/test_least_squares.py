@@ -1,0 +1,244 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import optimize, sparse
+from sklearn import linear_model as peer
+from sklearn.exceptions import ConvergenceWarning
+
+from fastml.linear_model import LinearRegression, Ridge
+from tests.linear_model.plain import FORMS, NIST, dense, least_squares, nist, regression, theta_of, with_ones
+
+# Small, tall, with many columns, and wide: each is solved in its own way.
+SHAPES = [(30, 4), (6000, 70), (400, 140), (12, 30), (40, 150)]
+every_shape = pytest.mark.parametrize("shape", SHAPES, ids=str)
+every_form = pytest.mark.parametrize("form", FORMS)
+
+
+def relative_error(found, expected):
+    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("name", NIST)
+@pytest.mark.parametrize("way", ["C", "Fortran", "sparse", "in chunks"])
+def test_nist_certified_digits(name, way, data_file):
+    X, y, problem = nist(data_file, name)
+    model = LinearRegression(fit_intercept=problem["intercept"])
+    if way in FORMS:
+        model.fit(FORMS[way](X), y)
+    else:
+        for chunk in np.array_split(np.arange(len(y)), 4):
+            model.partial_fit(X[chunk], y[chunk])
+    assert model.rank_ == X.shape[1]
+    found = theta_of(model)[0, 1 - problem["intercept"] :]
+    assert_allclose(found, problem["certified"], rtol=1e-7 if name == "Filip" else 1e-13)
+
+
+@pytest.mark.parametrize("name", ["Filip", "Wampler1", "Wampler5"])
+def test_a_large_ill_conditioned_table_gets_a_second_pass(name, data_file):
+    X, y, problem = nist(data_file, name)
+    model = LinearRegression().fit(np.tile(X, (30_000, 1)), np.tile(y, 30_000))
+    assert model.n_iter_ == 2
+    assert_allclose(theta_of(model)[0], problem["certified"], rtol=1e-7 if name == "Filip" else 1e-13)
+
+
+@every_shape
+@every_form
+@pytest.mark.parametrize("intercept", [True, False])
+def test_weights_targets_and_penalties(shape, form, intercept, rng):
+    (X, Y), weights = regression(rng, *shape, n_targets=2), rng.random(shape[0])
+    model = Ridge([0, 7.5], fit_intercept=intercept).fit(FORMS[form](X), Y, weights)
+    expected = np.vstack(
+        [least_squares(X, y, weights, alpha, intercept) for y, alpha in zip(Y.T, [0, 7.5], strict=True)]
+    )
+    assert_allclose(theta_of(model), expected, atol=1e-9)
+    assert_allclose(model.predict(FORMS[form](X)), expected[:, 0] + X @ expected[:, 1:].T, atol=1e-8)
+    assert model.n_iter_ == 1
+
+
+@given(st.integers(1, 40), st.integers(1, 20), st.integers(1, 20), st.booleans(), st.integers(0, 99))
+@pytest.mark.every_width
+def test_any_small_table_gets_its_shortest_solution_and_rank(n, d, rank, intercept, seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.integers(-3, 4, (n, rank)) @ rng.integers(-3, 4, (rank, d)), rng.normal(size=n)
+    model = LinearRegression(fit_intercept=intercept).fit(np.asfortranarray(X), y)
+    assert model.rank_ == np.linalg.matrix_rank(X - intercept * X[0])
+    assert_allclose(theta_of(model), least_squares(X, y, intercept=intercept), atol=1e-9)
+
+
+@every_shape
+def test_attributes_match_scikit_learn(shape, rng):
+    X, y = regression(rng, *shape)
+    for target, name in [(y, "LinearRegression"), (y[:, None], "LinearRegression"), (y[:, None], "Ridge")]:
+        ours, theirs = globals()[name]().fit(X, target), getattr(peer, name)().fit(X, target)
+        for attribute in {"coef_", "intercept_", "rank_", "singular_"} & set(vars(theirs)):
+            assert_allclose(
+                getattr(ours, attribute), getattr(theirs, attribute), atol=1e-8, strict=attribute != "rank_"
+            )
+        assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-8, strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("n", [200, 150_000])
+def test_celsius_beside_kelvin_and_a_full_one_hot_block(dtype, n, rng):
+    celsius, group, other = rng.normal(15, 8, n), rng.integers(0, 4, n), rng.normal(size=(n, 34))
+    X = np.column_stack([celsius + 273.15, other, celsius, np.eye(4)[group]])
+    y = 2 * celsius + group + rng.normal(size=n)
+    model = LinearRegression().fit(X.astype(dtype), y)
+    assert model.rank_ == 38
+    assert_allclose(
+        theta_of(model), least_squares(X, y), rtol=2e-5, atol=2e-5 if dtype is np.float32 else 1e-10
+    )
+
+
+def test_float32_sums_do_not_hide_collinear_flags(rng):
+    X = (rng.random((150_000, 40)) < 0.3).astype(np.float32)
+    for factor in 3, 0.7, 11:
+        X[:, -1] = factor * X[:, 0]
+        assert LinearRegression().fit(X, X.sum(axis=1)).rank_ == 39
+
+
+@pytest.mark.parametrize(("closeness", "n_passes"), [(1, 2), (1e-2, 3), (1e-5, 2)])
+@pytest.mark.parametrize("alpha", [0, 50])
+def test_float32_agrees_with_float64(closeness, n_passes, alpha, rng):
+    X, y = regression(rng, 140_000, 40)
+    X[:, 0] = X[:, 1] + closeness * X[:, 0]
+    X = (X + 20).astype(np.float32)
+    narrow, wide = (Ridge(alpha).fit(table[:-500], y[:-500]) for table in (X, X.astype(float)))
+    assert narrow.coef_.dtype == narrow.predict(X).dtype == np.float32
+    assert relative_error(narrow.coef_, wide.coef_) < 2e-6
+    assert narrow.n_iter_ <= n_passes
+    if not alpha:
+        assert_allclose(narrow.summary().std_err, wide.summary().std_err, rtol=1e-3)
+    assert relative_error(*(model.partial_fit(X[-500:], y[-500:]).coef_ for model in (narrow, wide))) < 1e-5
+
+
+@pytest.mark.parametrize("n", [100, 700_000])
+def test_nearly_equal_columns_leave_residuals_as_small_as_qr(n, rng):
+    base, noise = rng.normal(size=(2, n))
+    X, y = (
+        np.column_stack([base, base + 1e-8 * noise, rng.normal(size=(n, 3))]),
+        noise + rng.normal(size=n) / 10,
+    )
+    model, (basis, _) = LinearRegression().fit(X, y), np.linalg.qr(X - X.mean(axis=0))
+    assert model.rank_ == 5
+    assert np.std(y - model.predict(X)) == pytest.approx(np.std(y - basis @ (basis.T @ y)), rel=1e-7)
+
+
+@every_form
+@pytest.mark.parametrize("shape", SHAPES[:3], ids=str)
+def test_units_and_offsets_change_nothing(form, shape, rng):
+    X, y = regression(rng, *shape)
+    X, scales, offsets = np.round(X * 64) / 64, np.ones(shape[1]), np.zeros(shape[1])
+    scales[:2], offsets[2] = (1e-9, 1e120), 1e12
+    model = LinearRegression().fit(FORMS[form](X * scales + offsets), y)
+    assert_allclose(model.coef_ * scales, least_squares(X, y)[0, 1:], rtol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_wide_table_of_low_rank(dtype, rng):
+    X, y = rng.normal(size=(60, 9)) @ rng.normal(size=(9, 200)) + 5, rng.normal(size=60)
+    X[:, 0] = 1e-4 * rng.normal(size=60)
+    model, expected = LinearRegression().fit(X.astype(dtype), y), least_squares(X, y)
+    assert (model.rank_, model.solver_) == (10, "svd")
+    assert_allclose(model.predict(X), with_ones(X) @ expected[0], atol=1e-4)
+    assert dtype is np.float32 or relative_error(theta_of(model), expected) < 1e-8
+    assert relative_error(theta_of(Ridge(1e-4).fit(X, y)), least_squares(X, y, alpha=1e-4)) < 1e-8
+
+
+@every_shape
+@every_form
+def test_integer_weights_equal_repeated_rows(shape, form, rng):
+    (X, y), weights = regression(rng, *shape), rng.integers(0, 5, shape[0])
+    X[0], y[0], weights[0] = 1e200, -1e200, 0
+    weighted = LinearRegression().fit(FORMS[form](X), y, weights)
+    assert_allclose(theta_of(weighted), least_squares(X.repeat(weights, 0), y.repeat(weights)), atol=1e-9)
+
+
+@pytest.mark.parametrize("shape", [*SHAPES, (900, 300)], ids=str)
+@pytest.mark.parametrize("form", ["C", "sparse"])
+@pytest.mark.parametrize("alpha", [0, 3])
+def test_positive(shape, form, alpha, rng):
+    X, y = regression(rng, *shape)
+    model = Ridge(alpha, positive=True).fit(FORMS[form](X), y)
+    table = np.vstack([X - X.mean(axis=0), np.sqrt(alpha) * np.eye(shape[1])])
+    best = optimize.nnls(table, np.pad(y - y.mean(), (0, shape[1])))[1] ** 2
+    assert model.coef_.min() >= 0
+    assert np.sum((model.predict(X) - y) ** 2) + alpha * model.coef_ @ model.coef_ == pytest.approx(
+        best, rel=1e-9, abs=1e-9
+    )
+
+
+@every_form
+@pytest.mark.parametrize("first", ["fit", "partial_fit"])
+def test_chunks_give_the_model_of_one_fit(form, first, rng):
+    (X, Y), weights = regression(rng, 7000, 70, n_targets=2), rng.random(7000)
+    X[:, 0], X[:6500, 1], X[:, 2] = (
+        np.arange(7000) + 1e9,
+        0 if first == "partial_fit" else X[:6500, 1],
+        X[:, 2] / 1e6,
+    )
+    model = Ridge(1e-3)
+    cuts = [0, 6000, 6001, 7000] if first == "fit" else [0, 1, 3, 50, 6600, 7000]
+    for position, chunk in enumerate(map(slice, cuts, cuts[1:])):
+        getattr(model, "partial_fit" if position else first)(FORMS[form](X[chunk]), Y[chunk], weights[chunk])
+    assert_allclose(theta_of(model), theta_of(Ridge(1e-3).fit(X, Y, weights)), rtol=1e-9)
+
+
+def test_a_bad_chunk_is_refused_and_forgotten(rng):
+    X, y = regression(rng, 40, 3)
+    model = LinearRegression().partial_fit(X[:20], y[:20])
+    for chunk, message in [
+        ((X * np.nan, y), "NaN"),
+        ((X, X), "number of targets"),
+        ((X[:, :2], y), "2 features"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.partial_fit(*chunk)
+    assert_allclose(theta_of(model.partial_fit(X[20:], y[20:])), least_squares(X, y))
+    with pytest.raises(ValueError, match="at most 4096 columns"):
+        Ridge().partial_fit(sparse.eye_array(50_000), np.ones(50_000))
+
+
+@pytest.mark.parametrize("shape", [(2000, 300), (150, 400)], ids=str)
+@pytest.mark.parametrize("alpha", [0, 2])
+def test_wide_sparse_tables_are_solved_by_iteration(shape, alpha, rng):
+    X, weights = (
+        sparse.random_array(shape, density=0.05, format="csr", rng=rng),
+        rng.uniform(0.5, 2, shape[0]),
+    )
+    X, Y = sparse.hstack([X, X[:, :2] * 3]), rng.normal(size=(shape[0], 2)) + 5
+    model = Ridge(alpha, max_iter=1000).fit(X, Y, weights)
+    assert model.solver_ == "sparse_cg"
+    assert relative_error(theta_of(model), least_squares(X, Y, weights, alpha)) < 1e-6
+    with pytest.warns(ConvergenceWarning, match="after 2 iterations"):
+        Ridge(alpha, max_iter=2).fit(X, Y)
+
+
+def test_slow_iteration_gives_way_to_the_gram_matrix(rng):
+    X = sparse.random_array((2000, 300), density=0.05, format="csr", rng=rng) * np.geomspace(1e-4, 1e4, 300)
+    model = LinearRegression().fit(X, y := rng.normal(size=2000))
+    assert model.solver_ == "cholesky"
+    assert_allclose(theta_of(model), least_squares(dense(X), y), rtol=1e-5)
+
+
+def test_a_hundred_thousand_sparse_columns(rng):
+    X, y = sparse.random_array((400, 100_000), density=2e-4, format="csr", rng=rng), rng.normal(size=400)
+    model = Ridge(0.5).fit(X, y)
+    assert_allclose(X.T @ (y - model.predict(X)), 0.5 * model.coef_, atol=1e-7)
+
+
+@every_shape
+@pytest.mark.parametrize("size", [1e200, 1e-170])
+def test_values_that_cannot_be_squared_are_refused(shape, size, rng):
+    X, y = regression(rng, *shape)
+    with pytest.raises(ValueError, match="too large or too small"):
+        LinearRegression().fit(X * size, y)
+
+
+def test_constant_columns_and_targets(rng):
+    X = np.column_stack([np.full(300, 0.1), np.zeros(300), rng.normal(size=300)])
+    model = LinearRegression().fit(X, np.full(300, 7.3), rng.random(300))
+    assert model.rank_ == 1
+    assert_array_equal(theta_of(model), [[7.3, 0, 0, 0]])

@@ -1,0 +1,275 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse, special
+from sklearn import linear_model as peer
+from sklearn.datasets import load_breast_cancer, load_wine
+from sklearn.exceptions import ConvergenceWarning
+
+from bench.data import words
+from fastml.linear_model import LogisticRegression, likelihood
+from tests.linear_model.plain import (
+    FORMS,
+    classification,
+    objective,
+    optimality_error,
+    softmax_loss,
+    theta_of,
+)
+
+every_form = pytest.mark.parametrize("form", FORMS)
+two_or_more_classes = pytest.mark.parametrize("n_classes", [2, 4])
+
+
+@pytest.fixture(params=["newton-cholesky", "lbfgs"])
+def route(request, monkeypatch):
+    """Runs a test a second time as if its columns were too many for a Hessian."""
+    if request.param == "lbfgs":
+        monkeypatch.setattr(likelihood, "MOST_NEWTON_PARAMETERS", 0)
+    return request.param
+
+
+def peer_optimum(X, y, weights=None, **parameters):
+    return peer.LogisticRegression(solver="newton-cholesky", tol=1e-12, **parameters).fit(X, y, weights)
+
+
+def assert_as_good(model, best, X, y, weights=None, **penalty):
+    assert objective(model, X, y, weights, **penalty) <= objective(best, X, y, weights, **penalty) * (
+        1 + 1e-6
+    )
+
+
+@every_form
+@two_or_more_classes
+@pytest.mark.parametrize(
+    "parameters",
+    [{}, {"C": np.inf}, {"C": 0.01, "fit_intercept": False}, {"class_weight": "balanced"}],
+    ids=str,
+)
+def test_matches_scikit_learns_optimum(form, n_classes, parameters, rng):
+    (X, y), weights = classification(rng, 400, 6, n_classes), rng.random(400)
+    ours, theirs = (
+        LogisticRegression(tol=1e-10, **parameters).fit(FORMS[form](X), y, weights),
+        peer_optimum(X, y, weights, **parameters),
+    )
+    assert_allclose(theta_of(ours), theta_of(theirs), atol=1e-6)
+    for method in "decision_function", "predict", "predict_proba", "predict_log_proba":
+        assert_allclose(
+            getattr(ours, method)(FORMS[form](X)), getattr(theirs, method)(X), atol=1e-5, strict=True
+        )
+
+
+@pytest.mark.parametrize("load", [load_breast_cancer, load_wine])
+@pytest.mark.parametrize("form", ["C", "sparse"])
+def test_raw_columns_with_a_huge_scale_and_a_huge_offset(load, form, route):
+    X, y = load(return_X_y=True)
+    scaled = X * np.append(1e6, np.ones(X.shape[1] - 1))
+    best, offset = LogisticRegression(tol=1e-10).fit(scaled, y), np.eye(X.shape[1])[1] * 1e6
+    model = LogisticRegression().fit(FORMS[form](scaled + offset), y)
+    assert model.solver_ == route
+    assert objective(model, scaled + offset, y) == pytest.approx(objective(best, scaled, y), rel=1e-6)
+    slopes = softmax_loss(theta_of(best), scaled, y)[1][:, 1:] + best.coef_
+    assert abs(slopes / scaled.std(axis=0)).max() < 1e-3
+    assert_as_good(LogisticRegression().fit(X, y), peer_optimum(X, y), X, y)
+
+
+@given(
+    st.integers(8, 60),
+    st.integers(1, 12),
+    st.integers(2, 4),
+    st.floats(-3, 4),
+    st.sampled_from([0, 0.5, 1]),
+    st.integers(0, 99),
+)
+def test_any_small_problem_ends_at_its_optimum(n, d, n_classes, log_c, l1_ratio, seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(n, d)) * 10 ** rng.uniform(-1, 2, d), np.arange(n) % n_classes
+    penalty = {"C": 10**log_c, "l1_ratio": l1_ratio}
+    best = LogisticRegression(tol=1e-12, **penalty).fit(X, y)
+    assert optimality_error(best, X, y, **penalty) < 1e-7 * max(1, abs(X).max())
+    assert_as_good(LogisticRegression(**penalty).fit(X, y), best, X, y, **penalty)
+
+
+@two_or_more_classes
+@pytest.mark.parametrize("l1_ratio", [1, 0.5])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_l1_and_elastic_net(n_classes, l1_ratio, intercept, route, rng):
+    (X, y), penalty = classification(rng, 300, 20, n_classes), {"C": 0.1, "l1_ratio": l1_ratio}
+    model = LogisticRegression(fit_intercept=intercept, **penalty).fit(X, y)
+    saga = peer.LogisticRegression(
+        solver="saga", tol=1e-9, max_iter=9999, fit_intercept=intercept, random_state=0, **penalty
+    )
+    assert_as_good(model, saga.fit(X, y), X, y, **penalty)
+    assert 0 < np.count_nonzero(model.coef_) < model.coef_.size
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
+def test_sixty_thousand_sparse_columns(l1_ratio):
+    (X, y), penalty = words(3000, 60_000, 30), {"C": 5, "l1_ratio": l1_ratio}
+    X.indices, X.indptr = X.indices.astype(np.int64), X.indptr.astype(np.int64)
+    model, best = (LogisticRegression(tol=tol, **penalty).fit(X, y) for tol in (1e-6, 1e-11))
+    assert model.solver_ == "lbfgs"
+    assert optimality_error(best, X, y, **penalty) < 1e-4
+    assert_as_good(model, best, X, y, **penalty)
+
+
+@pytest.mark.parametrize(
+    "trap", ["none", "sorted", "rare class", "rare flags", "heavy tails", "few heavy weights"]
+)
+@pytest.mark.parametrize("C", [1, 1e6])
+def test_samples_only_steer(trap, C, rng):
+    (X, y), weights = classification(rng, 60_000, 20), np.ones(60_000)
+    if trap == "sorted":
+        order = np.lexsort([X[:, 0], y])
+        X, y = X[order], y[order]
+    elif trap == "rare class":
+        y = (X[:, 0] + rng.logistic(size=len(y)) > 8).astype(int)
+    elif trap == "rare flags":
+        X[:, :8] = 50 * (rng.random((len(y), 8)) < 3e-4)
+    elif trap == "heavy tails":
+        X[:, :3] = rng.standard_cauchy((len(y), 3))
+    elif trap == "few heavy weights":
+        weights[::3001] = 1e4
+    assert_as_good(
+        LogisticRegression(C=C).fit(X, y, weights), peer_optimum(X, y, weights, C=C), X, y, weights, C=C
+    )
+
+
+@every_form
+@two_or_more_classes
+def test_integer_weights_equal_repeated_rows(form, n_classes, route, rng):
+    (X, y), weights = classification(rng, 200, 4, n_classes), rng.integers(0, 5, 200)
+    X[0], weights[0] = 1e300, 0
+    weighted = LogisticRegression(tol=1e-10).fit(FORMS[form](X), y, weights)
+    assert_allclose(
+        theta_of(weighted), theta_of(peer_optimum(X.repeat(weights, 0), y.repeat(weights))), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("n_classes", [3, 4])
+def test_a_class_without_weight_is_never_predicted(n_classes, rng):
+    X, y = classification(rng, 300, 4, n_classes)
+    model = LogisticRegression(class_weight={1: 0}).fit(X, y)
+    nearly = LogisticRegression(class_weight={1: 1e-9}).fit(X, y)
+    assert not model.predict_proba(X)[:, 1].any()
+    assert_allclose(model.predict_proba(X), nearly.predict_proba(X), atol=1e-6)
+
+
+@pytest.mark.parametrize(("n_classes", "size"), [(2, 1e7), (2, 1e120), (4, 1e7), (4, 1e10)])
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("C", [1, np.inf])
+def test_one_wild_cell(n_classes, size, sign, C, route, rng):
+    """Such a row is either fitted perfectly for nothing, or stops its column from being used against it."""
+    X, y = classification(rng, 200, 3, n_classes)
+    tamed = X.copy()
+    X[0, 0], tamed[0, 0] = sign * size, sign * 1e5
+    model, best = LogisticRegression(C=C).fit(X, y), LogisticRegression(C=C, tol=1e-12).fit(tamed, y)
+    assert objective(model, X, y, C=C) <= objective(best, tamed, y, C=C) * (1 + 1e-6)
+
+
+def test_a_cell_too_wild_for_several_classes_is_named(route, rng):
+    X, y = classification(rng, 200, 3, 4)
+    X[7, 1] = 1e120
+    with pytest.raises(ValueError, match="Column 1 of X holds a value over"):
+        LogisticRegression().fit(X, y)
+
+
+@two_or_more_classes
+def test_far_queries_give_finite_probabilities(n_classes, rng):
+    X, y = classification(rng, 100, 3, n_classes)
+    model = LogisticRegression().fit(X, y)
+    assert_allclose(model.predict_proba(X * 1e6).sum(axis=1), 1)
+    assert np.isfinite(model.predict_log_proba(X * 1e6)).all()
+    with pytest.raises(ValueError, match="too large or too small"):
+        model.fit(X * 1e200, y)
+
+
+@two_or_more_classes
+@pytest.mark.parametrize("kind", ["complete", "rare flag"])
+def test_separation_is_named(n_classes, kind, route, rng):
+    X, y = classification(rng, 300, 3, n_classes)
+    if kind == "complete":
+        y = np.digitize(X[:, 0], [0, 1, 2][: n_classes - 1])
+    else:
+        X[:, 0] = (y == 1) & (np.arange(300) < 20)
+    with pytest.warns(ConvergenceWarning, match="separation"):
+        model = LogisticRegression(C=np.inf).fit(X, y)
+    assert np.isfinite(theta_of(model)).all()
+    assert model.score(X[X[:, 0] != 0], y[X[:, 0] != 0]) == 1
+    LogisticRegression(C=1e4).fit(X, y)  # any penalty gives an optimum, and so no warning
+
+
+@two_or_more_classes
+def test_collinear_columns_without_a_penalty_get_the_shortest_coefficients(n_classes, rng):
+    X, y = classification(rng, 300, 3, n_classes)
+    X = np.column_stack([X, X[:, 0] + 273.15, np.eye(3)[np.arange(300) % 3]])
+    limit = peer_optimum(X - X.mean(axis=0), y, C=1e6)
+    for dtype in np.float64, np.float32:
+        assert_allclose(LogisticRegression(C=np.inf).fit(X.astype(dtype), y).coef_, limit.coef_, atol=1e-4)
+
+
+@two_or_more_classes
+@pytest.mark.parametrize("C", [1, np.inf])
+def test_warm_start(n_classes, C, rng):
+    X, y = classification(rng, 300, 4, n_classes)
+    X = np.column_stack([X + np.array([0, 0, 0, 100]), X[:, 0]])
+    model = LogisticRegression(C=C, tol=1e-12, warm_start=True).fit(X, y)
+    first = theta_of(model)
+    assert_allclose(theta_of(model.fit(X, y)), first, atol=1e-5)
+    assert model.n_iter_ == 1
+    model.coef_ *= -1e6
+    assert_allclose(theta_of(model.fit(X, y)), first, atol=1e-5)
+    with pytest.raises(ValueError, match="as many columns"):
+        model.fit(X[:, :2], y)
+
+
+def test_too_few_iterations_warn(route, rng):
+    with pytest.warns(ConvergenceWarning, match="after 1 iterations"):
+        assert LogisticRegression(max_iter=1).fit(*classification(rng, 100, 3)).n_iter_ == 1
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [
+        ({"alpha": 4}, {"C": 0.25}),
+        ({"alpha": 0}, {"C": np.inf}),
+        ({"penalty": None}, {"C": np.inf}),
+        ({"penalty": "l1"}, {"l1_ratio": 1}),
+        ({"penalty": "elasticnet", "l1_ratio": 0.3, "solver": "saga"}, {"l1_ratio": 0.3}),
+        ({"solver": "liblinear", "dual": True, "fit_intercept": False}, {"fit_intercept": False}),
+    ],
+    ids=str,
+)
+def test_other_spellings(given, meant, rng):
+    X, y = classification(rng, 100, 3)
+    assert_array_equal(
+        *(theta_of(LogisticRegression(**parameters).fit(X, y)) for parameters in (given, meant))
+    )
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"C": 2, "alpha": 2}, "C or alpha"),
+        ({"solver": "liblinear"}, "penalises the intercept"),
+        ({"penalty": "l2", "l1_ratio": 0.5}, "contradicts"),
+        ({"solver": "gd", "l1_ratio": 1}, "L1"),
+        ({"class_weight": {0: 0}}, "only one class: 1"),
+    ],
+    ids=str,
+)
+def test_refusals(parameters, message, rng):
+    with pytest.raises(ValueError, match=message):
+        LogisticRegression(**parameters).fit(*classification(rng, 30, 2))
+
+
+def test_labels_come_back_as_given_and_edited_coefficients_are_used(rng):
+    X, y = classification(rng, 100, 3)
+    labels = np.array(["нет", "はい"], object)
+    model = LogisticRegression().fit(X, labels[y])
+    model.coef_, model.intercept_ = np.array([[1.0, 0, 0]]), np.zeros(1)
+    assert_array_equal(model.sparsify().predict(X), labels[(X[:, 0] > 0).astype(int)])
+    assert sparse.issparse(model.coef_)
+    assert_allclose(model.densify().predict_proba(X)[:, 1], special.expit(X[:, 0]))

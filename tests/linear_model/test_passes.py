@@ -1,0 +1,132 @@
+"""Each pass against NumPy, around the edges of vectors, tiles and panels."""
+
+from fractions import Fraction
+from itertools import product
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse, special
+
+from fastml.backends.rows import Rows
+from fastml.inputs import read_features
+from fastml.linear_model import blocks, passes
+from tests.linear_model.plain import dense, softmax_loss, with_ones
+
+SHAPES = [*product([1, 7, 17, 129], [1, 7, 8, 9, 33]), (1100, 3), (300, 70)]
+LAYOUTS = {
+    "C": lambda X: X,
+    "Fortran": lambda X: np.asfortranarray(np.vstack([X, X * np.nan]))[: len(X)],
+    "column slice": lambda X: np.hstack([X, X * np.nan])[:, : X.shape[1]],
+    "C float32": lambda X: X.astype(np.float32),
+    "Fortran float32": lambda X: X.astype(np.float32, order="F"),
+    "sparse": lambda X: sparse.csr_array(X * (X > 0)),
+}
+every_layout = pytest.mark.parametrize(
+    "layout",
+    [
+        pytest.param(name, marks=[pytest.mark.every_width] * (name in ("Fortran", "column slice")))
+        for name in LAYOUTS
+    ],
+)
+
+
+def tables(rng, layout):
+    """Yields X, and weights for every other shape."""
+    for position, (n, d) in enumerate(SHAPES):
+        yield LAYOUTS[layout](rng.normal(size=(n, d))), rng.integers(0, 3, n) ** 2.0 if position % 2 else None
+
+
+def rows_of(X, y, weights):
+    return Rows(read_features(X), (y, weights))
+
+
+@every_layout
+def test_squared_loss_and_slopes(layout, rng):
+    for X, weights in tables(rng, layout):
+        y, theta = rng.normal(size=(X.shape[0], 2)), rng.normal(size=(1, 1 + X.shape[1]))
+        loss, slopes = passes.gradient(rows_of(X, y, weights), theta, target=1)
+        errors = with_ones(X) @ theta[0] - y[:, 1]
+        weighted = errors if weights is None else errors * weights
+        assert_allclose([loss, *slopes[0]], [weighted @ errors / 2, *weighted @ with_ones(X)], 1e-12, 1e-11)
+
+
+@every_layout
+@pytest.mark.parametrize("n_scores", [1, 3, 8, 9])
+def test_class_loss_and_slopes(layout, n_scores, rng):
+    for X, weights in tables(rng, layout):
+        y, theta = (
+            rng.integers(0, max(2, n_scores), X.shape[0], np.int32),
+            rng.normal(size=(n_scores, 1 + X.shape[1])),
+        )
+        found = passes.gradient(rows_of(X, y, weights), theta)
+        for part, expected in zip(found, softmax_loss(theta, dense(X), y, weights), strict=True):
+            assert_allclose(part, expected, 1e-12, 1e-11)
+
+
+@every_layout
+@pytest.mark.parametrize("n_scores", [1, 3, 9])
+def test_scores_probabilities_and_winners(layout, n_scores, rng):
+    for X, _ in tables(rng, layout):
+        theta = rng.normal(size=(n_scores, 1 + X.shape[1]))
+        z, finite = blocks.scores(read_features(X).block(), blocks.prepare_theta(theta))
+        expected = with_ones(X) @ theta.T
+        assert finite
+        assert_allclose(z.reshape(expected.shape), expected, atol=1e-12)
+        expected = np.column_stack([0 * z, z]) if n_scores == 1 else z
+        assert_allclose(
+            blocks.write_probabilities(z, np.empty(expected.shape)), special.softmax(expected, 1), 1e-13
+        )
+        assert_array_equal(blocks.winners(z), expected.argmax(axis=1))
+
+
+@every_layout
+@pytest.mark.parametrize("exact", [False, True])
+def test_gram(layout, exact, rng):
+    for X, weights in tables(rng, layout):
+        Y, shift = rng.normal(size=(X.shape[0], 2)), np.append(0, rng.integers(-1, 2, X.shape[1] + 2) / 2)
+        gram = passes.gram(rows_of(X, Y, weights), shift, X.dtype.type if not exact else np.float64, exact)
+        A = np.hstack([with_ones(X), Y]) - shift
+        expected = A.T * (1 if weights is None else weights) @ A
+        eps = np.finfo(float if exact else X.dtype).eps
+        assert_allclose(gram.sum(axis=0), expected, 0, 20 * eps * expected.max())
+
+
+@every_layout
+def test_exact_gram_has_28_digits(layout, rng):
+    X = LAYOUTS[layout](np.column_stack([rng.normal(size=(150, 2)) * [1e-9, 1e9], np.full(150, 0.1)]))
+    gram, exact = passes.gram(rows_of(X, None, None), np.zeros(4), exact=True), np.vectorize(Fraction)
+    errors = exact(gram).sum(axis=0) - exact(with_ones(X)).T @ exact(with_ones(X))
+    norms = np.sqrt(gram[0].diagonal())
+    assert (abs(errors.astype(float)) <= 1e-28 * np.outer(norms, norms)).all()
+
+
+@pytest.mark.parametrize("layout", ["C", "Fortran", "sparse"])
+def test_curvature_passes(layout, rng):
+    X, weights, theta = LAYOUTS[layout](rng.normal(size=(200, 5))), rng.random(200), rng.normal(size=(3, 6))
+    rows, A = rows_of(X, np.zeros(200, np.int32), weights), with_ones(X)
+    p = special.softmax(A @ theta.T, axis=1).T
+    pairs = [A.T * (weights * p[a] * p[b]) @ A for a, b in [(1, 0), (2, 0), (2, 1)]]
+    assert_allclose(passes.pair_grams(rows, theta, np.zeros(6)), pairs, atol=1e-12)
+    curvatures = weights * p * (1 - p)
+    assert_allclose(passes.column_moments(rows, theta), [curvatures @ A, curvatures @ A**2], atol=1e-12)
+    assert passes.reach(rows, theta[:1], theta[1:2]) == pytest.approx(abs(A @ theta[1]).max())
+
+
+def test_a_confident_rows_loss_and_slope_keep_their_digits():
+    rows = rows_of(np.ones((1, 1)), np.ones(1, np.int32), None)
+    for theta in [[0, 100]], [[0, 0], [0, 100], [0, -900]]:
+        loss, slopes = passes.gradient(rows, np.array(theta, float))
+        assert_allclose([loss, -slopes.min()], np.exp(-100), 1e-13)
+
+
+def test_a_sample_covers_sorted_and_periodic_rows_evenly():
+    position = np.arange(600_000.0)
+    sample = passes.sample(rows_of(position[:, None], position, position % 5), 20_000)
+    picked = sample.features.values[:, 0]
+    assert_array_equal(sample.alongside, [picked, picked % 5])
+    assert len(set(picked)) == len(picked)
+    assert (picked % 5).all()
+    for groups in picked // 60_000, picked % 24:
+        counts = np.bincount(groups.astype(int))
+        assert_allclose(counts, 16_000 / len(counts), rtol=0.15)
