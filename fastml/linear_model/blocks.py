@@ -20,10 +20,11 @@ ROW_STEP = 16  # rows are taken in multiples of this, which is whole vectors at 
 EQUAL_WEIGHTS = np.empty(0)
 
 # Rows that a kernel works on at once: as many as stay in the first or second level of cache.
-ROW_MAJOR_BYTES, COLUMN_MAJOR_BYTES, MOST_ROWS = 1 << 14, 1 << 18, 1024
+ROW_MAJOR_BYTES, COLUMN_MAJOR_BYTES, MOST_ROWS = 16_000, 500_000, 1024
 SPARSE_ROWS = 32
-GRAM_ROWS = 128
-EXACT_GRAM_ROWS = 64  # also bounds the rounding error of the exact sums
+GRAM_ROWS = 64  # also bounds the rounding error of the exact sums
+DEEP_GRAM_ROWS = 256  # where adding a tile to the totals is dear: it converts them, or they are out of cache
+MOST_CACHED_COLUMNS = 200
 
 
 class Gradient(NamedTuple):
@@ -76,9 +77,13 @@ def prepare_theta(theta: np.ndarray) -> Coefficients:
 
 def _class_space(X: Any, theta: Coefficients) -> losses.ClassSpace:
     n_columns = X.shape[1] if isinstance(X, np.ndarray) else 0
-    depth = round_up(min(X.shape[0], 64, COLUMN_MAJOR_BYTES // (1 + 4 * n_columns) + 1), ROW_STEP)
+    depth = round_up(min(X.shape[0], 64, COLUMN_MAJOR_BYTES // (1 + 8 * n_columns) + 1), ROW_STEP)
     scores = aligned_zeros((depth, theta.padded.shape[1]), np.float64)
-    return losses.ClassSpace(_panel(depth, n_columns, np.float64), scores, np.zeros((theta.n_scores, depth)))
+    return losses.ClassSpace(
+        _panel(depth, round_up(n_columns + 1, CLASS_TILE_ROWS), np.float64),
+        scores,
+        np.zeros((theta.n_scores, depth)),
+    )
 
 
 def scores(X: Any, theta: Coefficients) -> tuple[np.ndarray, bool]:
@@ -135,8 +140,9 @@ def grams(
     """
     (n_rows, n_columns), size = X.shape, len(shift)
     Y = np.empty((n_rows, 0)) if Y is None else Y
+    padded = round_up(size, TILE_ROWS)
     count = 2 if exact else 1 if roots is None else len(roots)
-    sums = aligned_zeros((count, round_up(size, TILE_ROWS), round_up(size, lane_count(dtype))), np.float64)
+    sums = aligned_zeros((count, padded, round_up(padded, lane_count(dtype))), np.float64)
     shift, target_shift = shift[1 : 1 + n_columns], shift[1 + n_columns :]
 
     if not isinstance(X, np.ndarray):
@@ -151,9 +157,10 @@ def grams(
             sparse_gram.add_sparse_grams(_table(X), Y - target_shift, roots, scratch, sums)
         return sums
 
-    panel = _panel(EXACT_GRAM_ROWS if exact else GRAM_ROWS, size, dtype)
+    deep = not exact and (dtype is np.float32 or size > MOST_CACHED_COLUMNS)
+    panel = _panel(DEEP_GRAM_ROWS if deep else GRAM_ROWS, padded, dtype)
     space = gram.Workspace(np.zeros(panel.shape[1], dtype), target_shift, panel, np.ones(len(panel), dtype))
-    space.shift[:n_columns] = shift
+    space.shift[:n_columns], space.shift[n_columns] = shift, -1
     if exact:
         gram.add_exact_gram(
             X, Y, EQUAL_WEIGHTS if roots is None else roots[0], space, np.empty(panel.shape[1]), sums

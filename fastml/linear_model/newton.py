@@ -79,7 +79,8 @@ def newton(objective: Objective, steering: Objective, point: Point, tol: float, 
     last_promise = np.inf
     sampled_steps = 4 + objective.hessian_cost() / objective.pass_cost()
     for iteration in range(1, max_iter + 1):
-        model = model or Quadratic(steering, point.theta)
+        if model is None:
+            model = Quadratic(steering, point.theta)
         step = model.newton_step(point)
         promise = objective.promise(point, step)
         flat = promise <= negligible(objective, point, tol * LEAST_SAMPLE_SHARE)
@@ -91,7 +92,7 @@ def newton(objective: Objective, steering: Objective, point: Point, tol: float, 
                 theta = point.theta + model.corrected(point, step)
                 return Outcome(theta, point.value - promise / 2, iteration, Ending.CONVERGED, model.hessian)
             if model.uses or steering is not objective:
-                model, steering = None, steering if model.uses else objective
+                steering, model = steering if model.uses else objective, None
                 continue
             if shows_separation(objective, step, reach):
                 return Outcome(point.theta, point.value, iteration, Ending.SEPARATED, model.hessian)

@@ -2,6 +2,7 @@
 
 import operator
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NoReturn
 
 import numpy as np
@@ -155,6 +156,7 @@ def glimpse(rows: Rows) -> Rows:
     return replace(rows, features=Features(rows.features.block())) if whole else sample(rows, GLIMPSED_ROWS)
 
 
+@lru_cache(maxsize=4)  # blocks are nearly all of one size
 def _spread_runs(n_rows: int, share: float) -> np.ndarray:
     strata = np.arange(max(1, round(n_rows * share / SAMPLED_RUN)))
     starts = (strata + strata * GOLDEN_RATIO % 1 * (1 - share)) * (n_rows / len(strata))

@@ -3,9 +3,8 @@
 import numpy as np
 
 from fastml.kernels.compiling import kernel
-from fastml.kernels.vector import Array, Block, formula, load_clipped, store_clipped, zeros
+from fastml.kernels.vector import Array, Block, formula, load_clipped, span, store_clipped, zeros
 from fastml.kernels.vector.doubled import Doubled, add, exact_sum, negated, reciprocal, times
-from fastml.kernels.vector.loops import for_range
 
 
 @formula
@@ -16,8 +15,7 @@ def _update_row(sums: Array, row: Block, first: Block, factor: Doubled, source: 
     def cells(line: Block, at: Block) -> Doubled:
         return load_clipped(vector, sums[0, line], at), load_clipped(vector, sums[1, line], at)
 
-    @for_range(first, sums.shape[2], vector.lanes)
-    def _(at: Block) -> None:
+    for at in span(first, sums.shape[2], vector.lanes):
         product = times(cells(source, at), factor)
         high, low = add(cells(row, at), product) if keep else exact_sum(*product)
         store_clipped(sums[0, row], at, high)

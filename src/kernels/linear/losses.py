@@ -21,13 +21,13 @@ from fastml.kernels.vector import (
     load_clipped,
     maximum,
     repeat,
+    span,
     store,
     total,
     where,
     width,
     zeros,
 )
-from fastml.kernels.vector.loops import for_range
 
 
 class ClassSpace(NamedTuple):
@@ -119,9 +119,7 @@ def _softmax_errors(turned: Array, at: Block, y: Block, weight: Block, error_sum
     # The others' sum, rather than 1 − p, keeps the digits of a confident row's error.
     others = repeat(n_classes, lambda k, others: others + where(y == k, 0, cells(k)), vector)
     share = 1 / odds_sum
-
-    @for_range(0, n_classes)
-    def _(k: Block) -> None:
+    for k in span(0, n_classes):
         error = _weigh(weight, where(y == k, -others, cells(k)) * share)
         store(turned, (k, at), error)
         store(error_sums, (k, 0), load(vector, error_sums, (k, 0)) + error)

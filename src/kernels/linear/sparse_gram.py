@@ -7,9 +7,8 @@ import numpy as np
 
 from fastml.kernels.compiling import kernel
 from fastml.kernels.linear.tables import Csr
-from fastml.kernels.vector import Array, Block, fma, formula
+from fastml.kernels.vector import Array, Block, fma, formula, span
 from fastml.kernels.vector.doubled import add, fused
-from fastml.kernels.vector.loops import for_range
 
 
 class SparseRow(NamedTuple):
@@ -37,25 +36,18 @@ def _add_rows(X: Csr, Y: Array, roots: Array, scratch: SparseRow, sums: Array, a
     columns, cells = scratch
     n_targets = Y.shape[1]
     ones_column = cells.shape[0] - n_targets - 1
-
-    @for_range(0, roots.shape[0])
-    def _(row: Block) -> None:
+    for row in span(0, roots.shape[0]):
         first, root = X.indptr[row].astype(int), roots[row]
         stored = X.indptr[row + 1] - first
         columns[stored], cells[stored] = ones_column, root
-
-        @for_range(0, stored)
-        def _(i: Block) -> None:
+        for i in span(0, stored):
             columns[i], cells[i] = X.indices[first + i], X.data[first + i] * root
-
-        @for_range(1, n_targets + 1)
-        def _(i: Block) -> None:
+        for i in span(1, n_targets + 1):
             columns[stored + i], cells[stored + i] = ones_column + i, Y[row, i - 1] * root
-
-        @for_range(0, stored + 1 + n_targets)
-        def _(i: Block) -> None:
+        for i in span(0, stored + 1 + n_targets):
             column, cell = columns[i], cells[i]
-            for_range(0, i + 1)(lambda j: add_product(sums, column, columns[j], cell, cells[j]))
+            for j in span(0, i + 1):
+                add_product(sums, column, columns[j], cell, cells[j])
 
 
 @kernel

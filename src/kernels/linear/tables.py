@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from fastml.kernels.tile import CACHE_LINE_BYTES
@@ -9,18 +10,22 @@ from fastml.kernels.vector import (
     Array,
     Block,
     branch,
+    columns,
     formula,
+    full,
     load,
     load_clipped,
-    load_column,
     minimum,
     prefetch,
-    square_zeros,
+    span,
+    stack,
     store,
     transpose,
+    where,
     zeros,
 )
-from fastml.kernels.vector.loops import for_range
+
+ROWS_COPIED_TOGETHER = 4
 
 
 class Csr(NamedTuple):
@@ -28,12 +33,10 @@ class Csr(NamedTuple):
     indices: Any
     indptr: Any
 
-
-def some_rows(array: Array, start: Any, stop: Any) -> Array:
-    """array[start:stop]."""
-    return replace(
-        array, start=array.address(start, array.start.type.pointee), shape=(stop - start, *array.shape[1:])
-    )
+    def stored(self, row: Block) -> tuple[Array, Array]:
+        """The columns and values of a row's stored cells, inside a formula."""
+        cells = slice(self.indptr[row].astype(int), self.indptr[row + 1].astype(int))
+        return self.indices[cells], self.data[cells]
 
 
 def by_layout(X: Array, row_major: Callable[[], None], column_major: Callable[[], None]) -> None:
@@ -43,56 +46,89 @@ def by_layout(X: Array, row_major: Callable[[], None], column_major: Callable[[]
         branch(X.strides[1] == X.dtype.itemsize, row_major, column_major)
 
 
-@formula
-def prefetch_share(X: Array, start: Block, stop: Block, share: Block, shares: Block) -> None:
-    """Ask for one of several equal shares of X[start:stop], so that reading overlaps with arithmetic."""
-
-    def ask(lines: Array) -> None:
-        each = (lines.shape[0].astype(float) / shares).astype(int) + 1
-
-        @for_range(share * each, minimum((share + 1) * each, lines.shape[0]))
-        def _(line: Block) -> None:
-            for_range(0, lines.shape[1], CACHE_LINE_BYTES // X.dtype.itemsize)(
-                lambda at: prefetch(lines, (line, at))
-            )
-
-    rows = some_rows(X, start, minimum(stop, X.shape[0]))
-    by_layout(X, lambda: ask(rows), lambda: ask(rows.T))
+def some_lines(lines: Array, first: Block, count: int) -> list[Array]:
+    """Lines past the last repeat it: masked loads from beyond an array's pages are very slow."""
+    return [lines[minimum(first + r, lines.shape[0] - 1)] for r in range(count)]
 
 
-@formula
-def pack(
-    X: Array, start: Block, stop: Block, shift: Array | None, factors: Array | None, panel: Array
-) -> None:
-    """panel[i] = (X[start + i] − shift)·factors[i], in the panel's dtype and padded with zeros.
+def load_lines(vector: Block, lines: list[Array], at: Block) -> Block:
+    return stack([load(vector, line, at) for line in lines])
 
-    `shift` and both axes of `panel` are padded to whole vectors.
+
+def load_ends(vector: Block, lines: list[Array], at: Block) -> Block:
+    """Like `load_lines`, with zeros past the lines' end."""
+    return stack([load_clipped(vector, line, at) for line in lines])
+
+
+def _prefetch_at(X: Array, row: Block, offset: Block) -> None:
+    """Ask for the cache line so many bytes after a row's start, or the next if X is not aligned to them."""
+    prefetch(replace(X, strides=(X.strides[0], 1)), (row, offset + (CACHE_LINE_BYTES - 1)))
+
+
+def prefetch_columns(X: Array, start: Block, depth: Block, share: Block) -> Callable[[Block], None]:
+    """A function that, as k runs up to `depth`, asks for one share of the rows from `start` on.
+
+    A share is a cache line's worth of columns; past the last there is nothing to ask for. Called at every
+    step of a tile, it lets the next rows arrive while these are multiplied, without ever queueing.
     """
-    rows, vector, square = some_rows(X, start, stop), zeros(panel), square_zeros(panel)
-    n_rows, n_columns = rows.shape
+    cells, (row_stride, column_stride) = CACHE_LINE_BYTES // X.dtype.itemsize, X.strides
+    if isinstance(column_stride, int):  # the rows are one run of memory, best asked for in order
+        offset, near, far = share * depth * CACHE_LINE_BYTES, CACHE_LINE_BYTES, CACHE_LINE_BYTES * cells
+    else:
+        offset, far = share * cells * column_stride, cells * row_stride
+        near = where(column_stride == X.dtype.itemsize, row_stride, column_stride)
+    offset, near, far = (where(share * cells < X.shape[1], size, 0) for size in (offset, near, far))
+    level = cells.bit_length() - 1
+    return lambda k: _prefetch_at(X, start, offset + (k >> level) * far + (k & (cells - 1)) * near)
 
-    def put(block: Block, row: Block, column: Any, factor: Any) -> None:
+
+def prefetch_rows(X: Array, start: Block, count: int) -> Callable[[Block], None]:
+    """A function that, as k runs over the columns, asks for a few rows from `start` on."""
+    column_stride = X.strides[1]
+    step = (
+        count * column_stride
+        if isinstance(column_stride, int)
+        else where(column_stride == X.dtype.itemsize, count * column_stride, column_stride)
+    )
+    return lambda k: _prefetch_at(X, start, k * step)
+
+
+@formula
+def pack(rows: Array, shift: Array | None, factors: Array | None, panel: Array) -> None:
+    """panel[i] = ((rows[i], 0) − shift)·factors[i], in the panel's dtype.
+
+    `shift` and both axes of `panel` are padded to whole vectors. The padding may be overwritten.
+    """
+    vector, (n_rows, n_columns) = zeros(panel), rows.shape
+
+    def put(block: Block, row: Block, column: Block, factor: Block | None) -> None:
         shifted = block if shift is None else block - load(vector, shift, column)
         store(panel, (row, column), shifted if factor is None else shifted * factor)
 
+    def factors_from(row: Block, count: int) -> Block | None:
+        return None if factors is None else stack([full(vector, factors[row + r]) for r in range(count)])
+
     def copy() -> None:
-        @for_range(0, n_rows)
-        def _(row: Block) -> None:
-            factor = None if factors is None else factors[row]
-            whole = n_columns & -vector.lanes
-            for_range(0, whole, vector.lanes)(lambda at: put(load(vector, rows[row], at), row, at, factor))
-            branch(
-                whole < n_columns,
-                lambda: put(load_clipped(vector, rows[row], whole), row, whole, factor),
-                lambda: None,
+        whole = n_columns & -vector.lanes
+        for row in span(0, n_rows, ROWS_COPIED_TOGETHER):
+            lines, factor = (
+                some_lines(rows, row, ROWS_COPIED_TOGETHER),
+                factors_from(row, ROWS_COPIED_TOGETHER),
             )
+            for column in span(0, whole, vector.lanes):
+                put(load_lines(vector, lines, column), row, column, factor)
+            put(load_ends(vector, lines, whole), row, whole, factor)
 
     def turn() -> None:
-        @for_range(0, n_columns, square.lanes)
-        def _(column: Block) -> None:
-            @for_range(0, n_rows, square.lanes)
-            def _(row: Block) -> None:
-                block = transpose(load_clipped(square, rows.T, (column, row)))
-                put(block, row, column, None if factors is None else load_column(square, factors, row))
+        whole = n_rows & -vector.lanes
+        for column in span(0, n_columns + 1, vector.lanes):
+            lines, inside = some_lines(rows.T, column, vector.lanes), columns(vector) < n_columns - column
+            for row in span(0, n_rows, vector.lanes):
+                square = branch(
+                    row < whole,
+                    partial(load_lines, vector, lines, row),
+                    partial(load_ends, vector, lines, row),
+                )
+                put(where(inside, transpose(square), 0), row, column, factors_from(row, vector.lanes))
 
-    by_layout(X, copy, turn)
+    by_layout(rows, copy, turn)
