@@ -17,9 +17,8 @@ from fastml.neural_network.feed import Feed, Lesson
 from fastml.neural_network.packing import Layout, Model, Weights, layout_for
 
 # Work is counted in a forward pass's multiplications. A core trains on about fifty a nanosecond.
-LEAST_SHARE_WORK = 400_000  # with less for each thread in a slice, waiting for each other outweighs the gain
+LEAST_SHARE_WORK = 600_000  # with less for each thread in a slice, waiting for each other outweighs the gain
 LEAST_TEAM_WORK = 20_000_000  # with less in an epoch, so does waking the threads
-SHARD_SAVING, MOST_SHARDS = 3, 16
 CALL_WORK = 4_000_000_000
 STEP_WORK_PER_WEIGHT = 20
 LEAST_SLICE_ROWS, MOST_SLICE_ROWS, SLICE_CELLS = 256, 2048, 1 << 16
@@ -52,21 +51,16 @@ class Trainer:
         row_work = layout.products_per_row(features.cells_per_row)
         row_work += STEP_WORK_PER_WEIGHT * self.network.weights.size / self.batch_size
         self.call_rows = slice_rows * max(1, int(CALL_WORK / (row_work * slice_rows)))
-        most_shares = max(1, int(row_work * slice_rows / LEAST_SHARE_WORK))
-        shards = 1 if features.is_sparse else _count_shards(layout, slice_rows, most_shares)
-        members = (
-            min(threads, shards if shards > 1 else most_shares) if row_work * n_rows > LEAST_TEAM_WORK else 1
-        )
-        self.shares = shards if shards > 1 else members
-        self.first_shares = [member * self.shares // members for member in range(members)]
-        self.partial_sums = aligned_zeros((shards, *layout.weights_shape), layout.dtype)
+        shares = int(row_work * slice_rows / LEAST_SHARE_WORK) if row_work * n_rows > LEAST_TEAM_WORK else 1
+        self.shares = max(1, min(threads, shares))
+        self.pending = layout.pack(None)
         self.work = _workspace(layout, slice_rows, self.shares, in_bfloat16)
 
     def run_epoch(self, optimizer: Optimizer, steps_before: int, key: int | None, dropout: Dropout) -> float:
         """Learn from every row once, shuffled by `key`. Returns the mean of the batches' penalised losses."""
         feed = self.feed
         optimizer = optimizer._replace(penalty=optimizer.penalty / float(feed.weight_unit))
-        learner = Learner(optimizer, self.moments, self.partial_sums, self.penalties)
+        learner = Learner(optimizer, self.moments, self.pending, self.penalties)
         self.penalties[:] = self.work.losses[:] = 0
 
         rows, stretches = feed.epoch(key)
@@ -78,19 +72,12 @@ class Trainer:
             for first in range(start, stop, self.call_rows):
                 last, team = min(first + self.call_rows, stop), new_team(self.shares)
                 join = partial(train, self.network, learner, examples, epoch, self.work, first, last, team)
-                run_each(join, self.first_shares, len(self.first_shares))
+                run_each(join, range(self.shares), self.shares)
         with np.errstate(over="ignore", invalid="ignore"):  # callers look at the result
             return float(self.work.losses.sum() + self.penalties.sum() / 2) / len(rows)
 
     def weights(self) -> Weights:
         return self.layout.unpack(self.network.weights)
-
-
-def _count_shards(layout: Layout, slice_rows: int, most: int) -> int:
-    """A power of two, such that a shard's units and deltas are well above the size of its gradient."""
-    weights = sum((1 + layer.inputs) * layer.padded_outputs for layer in layout.layers)
-    worthwhile = slice_rows * (layout.unit_columns + layout.delta_columns) // (SHARD_SAVING * weights)
-    return 1 << max(1, min(most, worthwhile, MOST_SHARDS)).bit_length() - 1
 
 
 def _workspace(layout: Layout, slice_rows: int, shares: int, in_bfloat16: bool) -> Workspace:

@@ -99,8 +99,8 @@ def forward(
 
 
 def _fetch_next_panel(panel: Array, done: Block, k: Block) -> None:
-    """It has just been changed, maybe by another core. Sixteen tiles fetch all of it."""
-    prefetch(panel, (0, (done // TILE_ROWS + k) * (panel.shape[1] // 16)))
+    """Another core may have just changed it. Eight tiles fetch all of it, or sixteen in bfloat16."""
+    prefetch(panel, (0, (done // TILE_ROWS + k) * (panel.shape[1] // 8)))
 
 
 def each_sheet(network: Network, units: Array, space: Array) -> Iterator[tuple[slice, OutputSheet]]:

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from fastml.kernels.vector import Array, Block, branch, fma, load, sqrt, store, where
+from fastml.kernels.vector import Block, fma, load, quick_sqrt, sqrt, store, where
 
 
 class Optimizer(NamedTuple):
@@ -22,33 +22,33 @@ class Moments(NamedTuple):
     second: Any  # Adam's mean squared gradient
 
 
-def adam_change(optimizer: Optimizer, rate: Block, moments: Moments, row: Block, gradient: Block) -> Block:
-    """m ← β₁m + (1 − β₁)g; v ← β₂v + (1 − β₂)g²; the change is −rate·m / (√v + ε)."""
+class Step(NamedTuple):
+    """What a slice of rows needs to know of the batch that it is part of."""
 
-    def average(moment: Array, decay: Block, value: Block) -> Block:
-        updated = fma(decay, load(gradient, moment, (row, 0)), (1 - decay) * value)
-        store(moment, (row, 0), updated)
-        return updated
-
-    mean = average(moments.first, optimizer.momentum, gradient)
-    square = average(moments.second, optimizer.square_momentum, gradient * gradient)
-    return -rate * mean / (sqrt(square) + optimizer.epsilon)
+    opens: Any  # it is the batch's first slice
+    closes: Any  # it is the last
+    rate: Any
+    inverse_weight: Any  # 1 / the sum of the batch's row weights, which turns a summed gradient into g
+    loss_scale: Any  # the batch's rows, over that sum
 
 
-def momentum_change(
-    optimizer: Optimizer, rate: Block, moments: Moments, row: Block, gradient: Block
+def adam(optimizer: Optimizer, step: Step, moments: Moments, row: Block, w: Block, summed: Block) -> Block:
+    """m ← β₁m + (1 − β₁)g; v ← β₂v + (1 − β₂)g²; returns w − rate·m / (√v + ε)."""
+    beta_1, beta_2, at = optimizer.momentum, optimizer.square_momentum, (row, 0)
+    m = fma((1 - beta_1) * step.inverse_weight, summed, beta_1 * load(w, moments.first, at))
+    root = sqrt(1 - beta_2) * step.inverse_weight * summed
+    v = fma(root, root, beta_2 * load(w, moments.second, at))
+    store(moments.first, at, m)
+    store(moments.second, at, v)
+    return fma(-step.rate, m / (quick_sqrt(v) + optimizer.epsilon), w)
+
+
+def momentum(
+    optimizer: Optimizer, step: Step, moments: Moments, row: Block, w: Block, summed: Block
 ) -> Block:
-    """v ← μv − rate·g; the change is v or, looking ahead, μv − rate·g once more."""
-    push = -rate * gradient
-    velocity = fma(optimizer.momentum, load(gradient, moments.first, (row, 0)), push)
-    store(moments.first, (row, 0), velocity)
-    return fma(
-        where(optimizer.looks_ahead, optimizer.momentum, 1),
-        velocity,
-        optimizer.looks_ahead.astype(push.dtype) * push,
-    )
-
-
-def weight_change(optimizer: Optimizer, rate: Block, moments: Moments, row: Block, gradient: Block) -> Block:
-    arguments = optimizer, rate, moments, row, gradient
-    return branch(optimizer.is_adam, lambda: adam_change(*arguments), lambda: momentum_change(*arguments))
+    """v ← μv − rate·g; returns w + v or, looking ahead, w + μv − rate·g."""
+    push = -step.rate * step.inverse_weight * summed
+    v = fma(optimizer.momentum, load(w, moments.first, (row, 0)), push)
+    store(moments.first, (row, 0), v)
+    ahead = optimizer.looks_ahead
+    return w + fma(where(ahead, optimizer.momentum, 1), v, ahead.astype(w.dtype) * push)

@@ -30,9 +30,15 @@ class Operands(NamedTuple):
     left: Any
     right: Any
 
+    def of_share(self, share: Block) -> "Operands":
+        return self if self.left is None else Operands(self.left[share], self.right[share])
+
     def multiply(self, tile: Block, left: Array, right: Array, row: Block, meanwhile: Any = None) -> Block:
         step = fma if self.left is None else add_pair_products
-        return multiply(tile, left, right, row, 0, step, is_padded=True, meanwhile=meanwhile)
+        is_long = tile.rows * tile.vectors > 12  # shorter steps have no load to spare
+        return multiply(
+            tile, left, right, row, 0, step, is_padded=True, meanwhile=meanwhile if is_long else None
+        )
 
 
 def paired(matrix: Array, axis: int, room: Array | None) -> Array:

@@ -17,6 +17,7 @@ from fastml.kernels.vector.arithmetic import (
     lowest_bit,
     maximum,
     minimum,
+    quick_sqrt,
     row_totals,
     sqrt,
     square_zeros,

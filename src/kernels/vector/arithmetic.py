@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from fastml.kernels.processor import VECTOR_BYTES
+from fastml.kernels.processor import FEATURES, VECTOR_BYTES
 from fastml.kernels.vector.tracing import formula
 from fastml.kernels.vector.values import (
     BOOL,
@@ -80,6 +80,19 @@ def fma(a: Any, b: Any, c: Any) -> Block:
 @formula
 def sqrt(x: Block) -> Block:
     return intrinsic("sqrt", x)
+
+
+@formula
+def quick_sqrt(x: Block) -> Block:
+    """Within a unit in the last place for finite x, and clear of the slow divider where it can be."""
+    if x.dtype != np.float32 or x.lanes != 16 or "avx512f" not in FEATURES:
+        return sqrt(x)
+    x, every_lane = maximum(np.finfo(np.float32).tiny, x), ir.IntType(16)(-1)
+    inverse = lanewise(
+        lambda part: call("llvm.x86.avx512.rsqrt14.ps.512", part.type, part, part, every_lane), x
+    )
+    root = x * inverse
+    return fma(fma(-root, root, x), 0.5 * inverse, root)  # one step of Newton's method
 
 
 @formula
