@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from fastml.inputs.frames import as_frame, column_names, frame_numbers, refuse_non_numbers
+from fastml.inputs.frames import as_frame, column_names, frame_numbers, plain_numbers, refuse_non_numbers
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 CELLS_CHECKED_AT_ONCE = 1 << 20
@@ -81,6 +81,8 @@ def read_features(X: Any) -> Features:
     """Read a table of numbers. A plain array skips scikit-learn's checks, which outlast a small call."""
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
         return Features(X)
+    if (values := plain_numbers(X)) is not None:
+        return Features(values, column_names(X))
     if sparse.issparse(X):
         return Features(_canonical_csr(X))
     if (frame := as_frame(X)) is not None:
@@ -106,8 +108,9 @@ def _real_matrix(X: Any) -> np.ndarray:
 
 
 def _canonical_csr(X: Any) -> sparse.csr_array:
-    checked = check_array(X, "csr", dtype=[FLOAT64, FLOAT32], ensure_all_finite=False, input_name="X")
-    matrix = sparse.csr_array(checked)
+    if not (X.format == "csr" and X.ndim == 2 and all(X.shape) and X.dtype in (FLOAT32, FLOAT64)):
+        X = check_array(X, "csr", dtype=[FLOAT64, FLOAT32], ensure_all_finite=False, input_name="X")
+    matrix = sparse.csr_array(X)
     matrix.check_format()  # kernels trust the indices
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
@@ -118,6 +121,8 @@ def _canonical_csr(X: Any) -> sparse.csr_array:
 def _csr_view(matrix: sparse.csr_array, rows: slice) -> sparse.csr_array:
     """Slice rows without the copy that SciPy's own slicing and constructor make."""
     start, stop, _ = rows.indices(matrix.shape[0])
+    if stop - start == matrix.shape[0]:
+        return matrix
     first, last = matrix.indptr[start], matrix.indptr[stop]
     view = sparse.csr_array((stop - start, matrix.shape[1]), dtype=matrix.dtype)
     view.data, view.indices = matrix.data[first:last], matrix.indices[first:last]

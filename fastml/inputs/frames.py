@@ -11,20 +11,35 @@ ENCODING_ADVICE = (
 )
 
 
+def plain_numbers(X: Any) -> np.ndarray | None:
+    """The values of a pandas frame of NumPy numbers, without the time that narwhals spends on each column."""
+    if not nw.dependencies.is_pandas_dataframe(X):
+        return None
+    dtypes = set(X.dtypes)
+    if X.size and all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in dtypes):
+        return X.to_numpy(np.result_type(*dtypes))
+    return None
+
+
 def as_frame(X: Any) -> nw.DataFrame | None:
     frame = nw.from_native(X, eager_only=True, pass_through=True)
     return frame if isinstance(frame, nw.DataFrame) else None
 
 
-def column_names(frame: nw.DataFrame) -> np.ndarray | None:
+def column_names(frame: Any) -> np.ndarray | None:
     """The names to hold later input to; as in scikit-learn, only strings count as names."""
-    named = [isinstance(name, str) for name in frame.columns]
+    names = (
+        np.fromiter(frame.columns, object)
+        if isinstance(frame, nw.DataFrame)
+        else frame.columns.to_numpy(object)
+    )
+    named = [isinstance(name, str) for name in names]
     if any(named) and not all(named):
         raise TypeError(
             "Feature names are only supported if all input features have string names, but X mixes strings "
             "with other types. Convert them with X.columns = X.columns.astype(str)."
         )
-    return np.array(frame.columns, dtype=object) if any(named) else None
+    return names if any(named) else None
 
 
 def refuse_non_numbers(column: object, found: str) -> NoReturn:

@@ -9,7 +9,8 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from fastml.inputs import encode_labels, weigh_classes
-from fastml.neural_network.base import MLP, Given, Request
+from fastml.neural_network.base import MLP
+from fastml.neural_network.request import Given, Request
 from fastml.neural_network.tasks import Classes, Labels, Task
 from fastml.parameters import NONE, instance_of, one_of
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -24,17 +25,21 @@ class Weights(NamedTuple):
         return (len(self.coefs[0]), *map(len, self.intercepts))
 
     def reach(self) -> float:
-        """The largest magnitude of a weight."""
-        return max(max(coefs.max(), -coefs.min()) for coefs in self.coefs)
-
-    def are_finite(self) -> bool:
-        return all(np.isfinite(array).all() for array in self.coefs + self.intercepts)
+        """The largest magnitude among them; NaN if there is one."""
+        return float(np.max([np.abs(array).max() for array in self.coefs + self.intercepts]))
 
 
 class Model(NamedTuple):
     weights: Weights
     activation: str
     link: str
+
+
+def require_shapes(found: list[tuple], sizes: tuple[int, ...], source: str) -> None:
+    """`found` has the shapes of the coefs, then of the intercepts. `source` names them."""
+    wanted = [*pairwise(sizes), *((size,) for size in sizes[1:])]
+    if found != wanted:
+        raise ValueError(f"{source} have shapes {found}, but layers of {sizes} units call for {wanted}.")
 
 
 class Layout:
@@ -51,6 +56,9 @@ class Layout:
         self.unit_columns = spaced(last.target + last.padded_outputs, dtype)
         self.delta_columns = spaced(last.delta + last.padded_outputs, dtype)
         self.sheet_shape = (3 * last.padded_outputs + 1, lane_count(dtype))
+        dense_inputs = sizes[1:-1] if sparse_input else sizes[:-1]
+        self.panel_shape = (1 + max(dense_inputs, default=0), self.weights_shape[1])
+        self.later_products = sum(layer.inputs * layer.padded_outputs for layer in self.layers[1:])
 
     def _panels(self) -> Iterator[tuple[int, int, slice]]:
         """Each panel's layer, its row of biases among the weights, and its outputs."""
@@ -61,10 +69,7 @@ class Layout:
 
     def products_per_row(self, cells_per_row: float) -> float:
         """Multiplications in one row's forward pass."""
-        first, *others = self.layers
-        return cells_per_row * first.padded_outputs + sum(
-            each.inputs * each.padded_outputs for each in others
-        )
+        return cells_per_row * self.layers[0].padded_outputs + self.later_products
 
     def pack(self, weights: Weights | None) -> np.ndarray:
         """None packs as zeros."""

@@ -6,7 +6,8 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
-from fastml.neural_network.base import MLP, Given, Request
+from fastml.neural_network.base import MLP
+from fastml.neural_network.request import Given, Request
 from fastml.neural_network.tasks import Numbers, Task, count_columns
 from fastml.parameters import one_of
 

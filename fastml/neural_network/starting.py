@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml.neural_network.packing import Weights
+from fastml.neural_network.packing import Weights, require_shapes
 
 
 def random_weights(sizes: tuple[int, ...], activation: str, random: np.random.RandomState) -> Weights:
@@ -19,18 +19,12 @@ def random_weights(sizes: tuple[int, ...], activation: str, random: np.random.Ra
     return weights
 
 
-def checked_weights(coefs: Any, intercepts: Any, sizes: tuple[int, ...], source: str) -> Weights:
+def checked_weights(
+    coefs: Any, intercepts: Any, sizes: tuple[int, ...], dtype: np.dtype, source: str
+) -> Weights:
     """The user's own weights, or an earlier fit's. `source` names them in errors."""
-    if coefs is None or intercepts is None:
-        raise ValueError("Pass coefs_init and intercepts_init together.")
-    weights = Weights(*([np.asarray(array, float) for array in arrays] for arrays in (coefs, intercepts)))
-    found = [[array.shape for array in arrays] for arrays in weights]
-    wanted = [list(pairwise(sizes)), [(size,) for size in sizes[1:]]]
-    if found != wanted:
-        raise ValueError(
-            f"{source} have shapes {found[0]} and {found[1]}, but X, hidden_layer_sizes and y "
-            f"call for {wanted[0]} and {wanted[1]}."
-        )
-    if not weights.are_finite():
+    weights = Weights(*([np.asarray(array, dtype) for array in arrays] for arrays in (coefs, intercepts)))
+    require_shapes([array.shape for array in weights.coefs + weights.intercepts], sizes, source)
+    if not np.isfinite(weights.reach()):
         raise ValueError(f"{source} contain NaN or infinity.")
     return weights

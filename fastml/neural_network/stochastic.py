@@ -42,7 +42,7 @@ class Descent:
         settings: Any,
         trainer: Trainer,
         progress: Progress,
-        validate: Callable[[], tuple[float, float]] | None,
+        validate: Callable[[Weights], tuple[float, float]] | None,
     ) -> None:
         self.settings, self.trainer, self.validate = settings, trainer, validate
         self.progress = replace(
@@ -55,7 +55,8 @@ class Descent:
         self.epochs = 0
         if settings.early_stopping and validate is not None and progress.losses:
             # The rows may have changed since the best score was set.
-            self.progress.best_score, self.best_weights = validate()[1], trainer.weights()
+            self.best_weights = trainer.weights()
+            self.progress.best_score = validate(self.best_weights)[1]
 
     def run(self, max_epochs: int) -> bool:
         """Train until the epochs are up, the loss is not finite or, returning True, progress stalls."""
@@ -131,13 +132,14 @@ class Descent:
         improved = loss <= progress.best_loss - tolerance
         progress.best_loss = min(progress.best_loss, loss)
         if self.validate is not None:
-            validation_loss, score = self.validate()
+            weights = self.trainer.weights()
+            validation_loss, score = self.validate(weights)
             progress.validation_losses.append(validation_loss)
             progress.validation_scores.append(score)
             if self.settings.early_stopping:
                 improved = score >= progress.best_score + tolerance
                 if score > progress.best_score:
-                    self.best_weights = self.trainer.weights()
+                    self.best_weights = weights
             progress.best_score = max(progress.best_score, score)
         return improved
 

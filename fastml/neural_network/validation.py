@@ -1,16 +1,14 @@
 """The rows on which training is watched."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from fastml.kernels.network.randomness import shuffle
 from fastml.neural_network.evaluation import Evaluator
 from fastml.neural_network.feed import Lesson
-from fastml.neural_network.packing import layout_for
+from fastml.neural_network.packing import Model
 from fastml.neural_network.tasks import Classes, Task
-from fastml.neural_network.trainer import Trainer
 
 
 def hold_out(lesson: Lesson, task: Task, fraction: float, seed: int) -> tuple[Lesson, Lesson]:
@@ -30,20 +28,11 @@ def hold_out(lesson: Lesson, task: Task, fraction: float, seed: int) -> tuple[Le
     return lesson._replace(chosen=lesson.chosen & ~held), lesson._replace(chosen=held)
 
 
-def validator(
-    trainer: Trainer, lesson: Lesson, task: Task, threads: int
-) -> Callable[[], tuple[float, float]]:
-    """A function that gives the unpenalised loss and the score of the trainer's weights as they then are."""
-    layout = layout_for(trainer.layout.sizes, trainer.layout.dtype, lesson.features.is_sparse)
-    evaluator = Evaluator(layout, trainer.network._replace(layers=layout.table), lesson.features, threads)
-    targets = lesson.targets[lesson.chosen]
+def assess(model: Model, lesson: Lesson, task: Task, threads: int) -> tuple[float, float]:
+    """The unpenalised loss and the score on the lesson's chosen rows."""
+    evaluator = Evaluator(model, lesson.features, lesson.targets.dtype, threads)
+    outputs, losses = evaluator.measure(lesson.targets, lesson.chosen)
     weights = None if lesson.weights is None else lesson.weights[lesson.chosen]
-
-    def validate() -> tuple[float, float]:
-        outputs, losses = evaluator.measure(lesson.targets, lesson.chosen)
-        with np.errstate(over="ignore", invalid="ignore"):  # divergence is reported by the training loss
-            return float(np.average(losses.astype(float), weights=weights)), task.score(
-                outputs, targets, weights
-            )
-
-    return validate
+    with np.errstate(over="ignore", invalid="ignore"):  # divergence is reported by the training loss
+        loss = float(np.average(losses.astype(float), weights=weights))
+        return loss, task.score(outputs, lesson.targets[lesson.chosen], weights)

@@ -1,7 +1,9 @@
 """The matrix tile, which every dense product is made of, and the buffers and copies that feed it."""
 
+import ctypes
 import math
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -88,8 +90,21 @@ def round_up(size: int, multiple: int) -> int:
     return size + -size % multiple
 
 
+def aligned_buffers(dtype: np.dtype, *shapes: tuple[int, int]) -> list[np.ndarray]:
+    """Uncleared matrices from one allocation, each on a vector boundary if all rows are whole vectors."""
+    sizes = [rows * columns * dtype.itemsize for rows, columns in shapes]
+    memory = np.empty(sum(sizes) + CACHE_LINE_BYTES, np.uint8)
+    starts = accumulate(sizes, initial=_first_line(memory))
+    return [
+        np.ndarray(shape, dtype, memory.data, start) for shape, start in zip(shapes, starts, strict=False)
+    ]
+
+
+def _first_line(memory: np.ndarray) -> int:
+    return -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % CACHE_LINE_BYTES
+
+
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """Zeros that start on a cache line, since a vector that straddles two costs two loads."""
     memory = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE_BYTES, np.uint8)
-    offset = -memory.__array_interface__["data"][0] % CACHE_LINE_BYTES
-    return np.ndarray(shape, dtype, memory.data, offset)
+    return np.ndarray(shape, dtype, memory.data, _first_line(memory))

@@ -1,12 +1,15 @@
 """The forward pass, for a few dozen rows at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from fastml.kernels.network.activations import Dropout, bend, drop, rectify
+from fastml.kernels.network.activations import Activation, Dropout, bend, drop, rectify
 from fastml.kernels.network.layout import (
+    Layer,
     Network,
+    Panel,
+    Slice,
     SparseRows,
     each_panel,
     each_tile,
@@ -14,6 +17,7 @@ from fastml.kernels.network.layout import (
     last_layer,
     layer_at,
     outputs_of,
+    reads_sparse,
 )
 from fastml.kernels.network.outputs import OutputSheet, apply_link, sheet_in
 from fastml.kernels.network.products import Operands, multiply_sparse, paired
@@ -42,12 +46,12 @@ ROWS_FETCHED_AHEAD = 12
 
 
 @formula
-def gather(X: Any, rows: Array, network: Network, units: Array) -> Any:
+def gather(X: Any, rows: Array, layers: Array, units: Array) -> Any:
     """Copy X[rows] into the units. Returns 0, or NaN if any cell is not finite."""
     like = zeros(units)
     if isinstance(X, SparseRows):
         return total(like)
-    inputs = inputs_of(layer_at(network.layers, 0), units)[:, 1:]
+    inputs = inputs_of(layer_at(layers, 0), units)[:, 1:]
     n_vectors = (X.shape[1] + width(like) - 1) // width(like)
 
     def copy_row(position: Block, flaws: Block) -> Block:
@@ -65,50 +69,69 @@ def gather(X: Any, rows: Array, network: Network, units: Array) -> Any:
     return total(repeat(rows.shape[0], copy_row, like))
 
 
-def forward(
-    network: Network, X: Any, rows: Array, units: Array, operands: Operands, dropout: Dropout | None
+class PanelWeights(NamedTuple):
+    """A panel's weights, for sparse rows to read where they are and for the tile to read packed."""
+
+    biases: Array
+    coefs: Array
+    packed: Array
+    fetch_next: Callable[[Block, Block], None] | None = None
+
+
+def forward_layer(
+    layer: Layer,
+    activation: Activation,
+    is_hidden: Block,
+    weights_of: Callable[[Panel, Block], PanelWeights],
+    part: Slice,
+    operands: Operands,
 ) -> None:
-    """aˡ⁺¹ = g([1, aˡ] Wˡ) for each layer, leaving the last one's scores as they are."""
+    """aˡ⁺¹ = g([1, aˡ] Wˡ), with no g for the last layer. `weights_of(panel, n)` packs the first n rows."""
+    slope, is_sparse = where(is_hidden, activation.slope, 1), reads_sparse(layer, part)
+    dense_inputs = where(is_sparse, 0, 1 + layer.inputs)
+    inputs = paired(inputs_of(layer, part.units)[:, :dense_inputs], 1, operands.left)
+    outputs = outputs_of(layer, part.units)
+
+    for panel in each_panel(layer):
+        weights = weights_of(panel, dense_inputs)
+        right = paired(weights.packed, 0, operands.right)
+        for zero, row in each_tile(part.rows.shape[0], panel.width, outputs):
+            fetch = weights.fetch_next and partial(weights.fetch_next, row // TILE_ROWS * right.shape[0])
+            dense = partial(operands.multiply, zero, inputs, right, row, fetch)
+            sparse = partial(multiply_sparse, zero, part.X, part.rows[row:], weights.biases, weights.coefs)
+            z = branch(is_sparse, sparse, dense) if isinstance(part.X, SparseRows) else dense()
+            store(outputs, (row, panel.column), rectify(z, slope))
+    with when(is_hidden):
+        bend(activation, outputs)
+
+
+def forward(network: Network, part: Slice, operands: Operands, dropout: Dropout) -> None:
+    """The forward pass of training, on packed weights."""
+
+    def weights_of(panel: Panel, n_rows: Block) -> PanelWeights:
+        stacked = network.weights[panel.first_row :]
+        following = stacked[layer.panel_rows :]
+
+        def fetch_next(done: Block, k: Block) -> None:
+            """Another core may have just changed the next panel. Eight tiles fetch all of it."""
+            prefetch(following, (0, (done + k) * (stacked.shape[1] // 8)))
+
+        return PanelWeights(stacked[0], stacked[1:], stacked[:n_rows, : panel.width], fetch_next)
+
     n_layers = network.layers.shape[0]
     for number in span(0, n_layers):
         layer, is_hidden = layer_at(network.layers, number), number < n_layers - 1
-        slope = where(is_hidden, network.activation.slope, 1)
-        is_sparse = (number == 0) & isinstance(X, SparseRows)
-        dense_inputs = where(is_sparse, 0, 1 + layer.inputs)
-        inputs = paired(inputs_of(layer, units)[:, :dense_inputs], 1, operands.left)
-        outputs = outputs_of(layer, units)
-
-        for panel in each_panel(layer):
-            weights = network.weights[panel.first_row :][: 1 + layer.inputs, : panel.width]
-            right = paired(weights[:dense_inputs], 0, operands.right)
-            for zero, row in each_tile(rows.shape[0], panel.width, units):
-                fetch = partial(
-                    _fetch_next_panel,
-                    network.weights[panel.first_row + layer.panel_rows :],
-                    row * inputs.shape[1],
-                )
-                dense = partial(operands.multiply, zero, inputs, right, row, fetch)
-                sparse = partial(multiply_sparse, zero, X, rows, weights, row)
-                z = branch(is_sparse, sparse, dense) if isinstance(X, SparseRows) else dense()
-                store(outputs, (row, panel.column), rectify(z, slope))
-
+        forward_layer(layer, network.activation, is_hidden, weights_of, part, operands)
         with when(is_hidden):
-            bend(network.activation, outputs)
-            if dropout is not None:
-                drop(dropout, layer.delta, outputs)
+            drop(dropout, layer.delta, outputs_of(layer, part.units))
 
 
-def _fetch_next_panel(panel: Array, done: Block, k: Block) -> None:
-    """Another core may have just changed it. Eight tiles fetch all of it, or sixteen in bfloat16."""
-    prefetch(panel, (0, (done // TILE_ROWS + k) * (panel.shape[1] // 8)))
-
-
-def each_sheet(network: Network, units: Array, space: Array) -> Iterator[tuple[slice, OutputSheet]]:
+def each_sheet(layers: Array, link: Block, units: Array, space: Array) -> Iterator[tuple[slice, OutputSheet]]:
     """Turn the last layer's scores into outputs, a vector of rows at a time. Yields rows and sheet."""
-    layer, lanes = last_layer(network.layers), width(zeros(units))
+    layer, lanes = last_layer(layers), width(zeros(units))
     sheet, scores = sheet_in(space, layer.outputs, layer.padded_outputs), outputs_of(layer, units)
     for start in span(0, units.shape[0], lanes):
         rows = slice(start, minimum(start + lanes, units.shape[0]))
         copy_transposed(scores[rows], sheet.scores[: layer.padded_outputs, :lanes])
-        apply_link(network.link, sheet)
+        apply_link(link, sheet)
         yield rows, sheet

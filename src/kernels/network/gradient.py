@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 from fastml.kernels.network.layout import (
     Layer,
     Network,
+    Slice,
     SparseRows,
     deltas_of,
     each_panel,
     inputs_of,
     layer_at,
+    reads_sparse,
     tile_of_width,
 )
 from fastml.kernels.network.optimizers import Moments, Optimizer, Step, adam, momentum
@@ -45,21 +47,13 @@ class Learner(NamedTuple):
     penalties: Any  # α·Σ weight² of each tile, summed over the steps like the loss
 
 
-class Slice(NamedTuple):
-    """Some rows of X, with their units and deltas."""
-
-    X: Any
-    rows: Array
-    units: Array
-    deltas: Array
-
-
 def descend(
     network: Network, learner: Learner, step: Step, part: Slice, owned: slice, operands: Operands
 ) -> None:
     """Take the gradient for the `owned` rows of the weights. Move them if the batch closes, else keep it."""
     for number in span(0, network.layers.shape[0]):
-        layer, is_sparse = layer_at(network.layers, number), (number == 0) & isinstance(part.X, SparseRows)
+        layer = layer_at(network.layers, number)
+        is_sparse = reads_sparse(layer, part)
         dense_rows = where(is_sparse, 0, part.rows.shape[0])  # sparse rows go straight to the pending sum
         inputs = paired(inputs_of(layer, part.units[:dense_rows]), 0, operands.left).T
 

@@ -47,6 +47,15 @@ class SparseRows(NamedTuple):
     starts: Any
 
 
+class Slice(NamedTuple):
+    """Some rows of X, with their units and deltas."""
+
+    X: Any
+    rows: Array
+    units: Array
+    deltas: Any = None
+
+
 class Panel(NamedTuple):
     column: Block  # its first output
     first_row: Block
@@ -82,6 +91,10 @@ def layer_at(layers: Array, number: Any) -> Layer:
 
 def last_layer(layers: Array) -> Layer:
     return layer_at(layers, layers.shape[0] - 1)
+
+
+def reads_sparse(layer: Layer, part: Slice) -> Block:
+    return (layer.first_row == 0) & isinstance(part.X, SparseRows)
 
 
 def each_panel(layer: Layer) -> Iterator[Panel]:

@@ -56,19 +56,19 @@ def paired(matrix: Array, axis: int, room: Array | None) -> Array:
     return pairs
 
 
-def multiply_sparse(tile: Block, X: SparseRows, rows: Array, panel: Array, first: Block) -> Block:
-    """[1, X[rows[first : first + height]]] @ panel."""
+def multiply_sparse(tile: Block, X: SparseRows, rows: Array, biases: Array, coefs: Array) -> Block:
+    """X[rows[:height]] @ coefs + biases."""
     like = next(tile.each_row())
 
     def product(row: Block) -> Block:
         start = X.starts[row]
 
         def add_entry(k: Block, total: Block) -> Block:
-            return fma(X.values[start + k], load(like, panel, (X.columns[start + k] + 1, 0)), total)
+            return fma(X.values[start + k], load_clipped(like, coefs[X.columns[start + k]], 0), total)
 
-        return repeat(X.starts[row + 1] - start, add_entry, load(like, panel, (0, 0)))
+        return repeat(X.starts[row + 1] - start, add_entry, load_clipped(like, biases, 0))
 
-    return stack([product(rows[minimum(first + r, rows.shape[0] - 1)]) for r in range(tile.rows)])
+    return stack([product(rows[minimum(r, rows.shape[0] - 1)]) for r in range(tile.rows)])
 
 
 def add_sparse_gradient(

@@ -14,8 +14,8 @@ from fastml.kernels.compiling import kernel
 from fastml.kernels.network.activations import Dropout
 from fastml.kernels.network.backward import backward
 from fastml.kernels.network.forward import each_sheet, forward, gather
-from fastml.kernels.network.gradient import Learner, Slice, descend
-from fastml.kernels.network.layout import SHORT_TILE_ROWS, Network, deltas_of, last_layer
+from fastml.kernels.network.gradient import Learner, descend
+from fastml.kernels.network.layout import SHORT_TILE_ROWS, Network, Slice, deltas_of, last_layer
 from fastml.kernels.network.optimizers import Step
 from fastml.kernels.network.outputs import Examples, compare
 from fastml.kernels.network.products import Operands
@@ -109,20 +109,20 @@ def _find_deltas(
     share: Block,
 ) -> None:
     own = _own_rows(stop - start, share, n_shares=work.sheets.shape[0])
-    rows, units, deltas = epoch.order[start:][own], work.units[own], work.deltas[own]
+    part = Slice(examples.X, epoch.order[start:][own], work.units[own], work.deltas[own])
     operands = work.operands.of_share(share)
     dropout = epoch.dropout._replace(key=epoch.dropout.key + start + own.start)
 
-    flaw = gather(examples.X, rows, network, units)
-    for position in span(0, rows.shape[0]):
-        prefetch(examples.targets, (rows[position], 0))
-    forward(network, examples.X, rows, units, operands, dropout)
-    for some, sheet in each_sheet(network, units, work.sheets[share]):
+    flaw = gather(part.X, part.rows, network.layers, part.units)
+    for position in span(0, part.rows.shape[0]):
+        prefetch(examples.targets, (part.rows[position], 0))
+    forward(network, part, operands, dropout)
+    for some, sheet in each_sheet(network.layers, network.link, part.units, work.sheets[share]):
         sums = work.losses[own][some]
-        loss = (compare(network.link, examples, rows[some], sheet) + flaw).astype(sums.dtype)
+        loss = (compare(network.link, examples, part.rows[some], sheet) + flaw).astype(sums.dtype)
         store_clipped(sums, 0, fma(step.loss_scale, loss, load_clipped(loss, sums, 0)))
-        copy_transposed(sheet.scores, deltas_of(last_layer(network.layers), deltas)[some])
-    backward(network, units, deltas, work.turned[share], operands, dropout)
+        copy_transposed(sheet.scores, deltas_of(last_layer(network.layers), part.deltas)[some])
+    backward(network, part.units, part.deltas, work.turned[share], operands, dropout)
 
 
 def _own_rows(n_rows: Block, share: Block, n_shares: Block) -> slice:
