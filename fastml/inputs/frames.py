@@ -53,10 +53,12 @@ def column_numbers(column: nw.Series) -> np.ndarray:
         return column.cast(nw.Float64).to_numpy()
     if column.dtype.is_temporal():
         refuse_non_numbers(column.name, f"it holds {column.dtype} values")
-    present = ~column.is_null().to_numpy()
+    values, present = column.to_numpy(), ~column.is_null().to_numpy()
+    if values.dtype.kind == "c":
+        refuse_non_numbers(column.name, "it holds complex values")
     numbers = np.full(len(column), np.nan)
     try:
-        numbers[present] = column.to_numpy()[present]
+        numbers[present] = values[present]
     except (TypeError, ValueError) as error:
         refuse_non_numbers(column.name, str(error))
     return numbers

@@ -3,3 +3,4 @@
 from fastml.reference.linear import *
 from fastml.reference.neighbors import *
 from fastml.reference.network import *
+from fastml.reference.tree import *
