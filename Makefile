@@ -20,7 +20,7 @@ lint: .venv/built
 bench race: TIMED := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
 
 bench: .venv/built
-	$(TIMED) -m pytest bench --benchmark-columns=min,median --benchmark-sort=min $(ARGS)
+	$(TIMED) -m pytest bench --benchmark-columns=min,median --benchmark-sort=min --benchmark-max-time=0.3 $(ARGS)
 
 race: .venv/built .venv/peers
 	$(TIMED) -m bench.race $(ARGS)
