@@ -67,7 +67,7 @@ def main() -> None:
     warnings.simplefilter("ignore", ConvergenceWarning)
     print("Best time to fit and predict. Scores are on held-out rows: accuracy, or R2 for LinearRegression.")
     print(
-        "'first call' is the extra time of fastml's first run: compiling kernels, or loading them once cached.\n"
+        "'first call' is what fastml's first run took extra, to compile kernels or load them.\n"
     )
     print(f"{'':40}{'fastml':>20}{'scikit-learn':>20}")
     print(ROW.format("", "table", "score", "time", "score", "time", "speed-up", "first call"))
