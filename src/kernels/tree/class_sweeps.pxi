@@ -19,6 +19,36 @@ cdef inline Pair sum_pair(
     return Pair(total, ones)
 
 
+cdef inline void count_in_registers(
+    const Item* items, Py_ssize_t count, const int32_t* labels, Py_ssize_t width, int64_t sign, int64_t* sums
+) noexcept nogil:
+    """Count up to 16 classes in the nibbles of one word, then in the bytes of two.
+
+    A counter in memory takes four times as long when most rows are of one class: each waits for the last.
+    """
+    cdef uint64_t nibbles, low_nibbles = 0x0F0F0F0F0F0F0F0FULL
+    cdef uint64_t counts[2]
+    cdef Py_ssize_t length, i, label
+    while count:
+        counts[0] = counts[1] = 0
+        length = min(count, 248)
+        count -= length
+        while length:
+            nibbles = 0
+            if length >= 8:
+                for i in range(8):
+                    nibbles += <uint64_t>1 << (4 * labels[place_of(items[i])])
+                items, length = items + 8, length - 8
+            else:
+                for i in range(length):
+                    nibbles += <uint64_t>1 << (4 * labels[place_of(items[i])])
+                length = 0
+            counts[0] += nibbles & low_nibbles
+            counts[1] += (nibbles >> 4) & low_nibbles
+        for label in range(width):
+            sums[label] += sign * <int64_t>((counts[label & 1] >> (8 * (label >> 1))) & 255)
+
+
 cdef inline double pair_entropy(const double* xlogx, int64_t units, int64_t ones) noexcept nogil:
     return entropy_term(xlogx, units) - (entropy_term(xlogx, ones) + entropy_term(xlogx, units - ones))
 

@@ -130,8 +130,11 @@ cdef class Classes(Criterion):
             sums[1] += sign * pair.ones
             return sign * pair.units
         if n_outputs == 1 and not units:
-            for i in range(count):
-                sums[labels[place_of(items[i])]] += sign
+            if self.width <= 16 and count >= 16:
+                count_in_registers(items, count, labels, self.width, sign, sums)
+            else:
+                for i in range(count):
+                    sums[labels[place_of(items[i])]] += sign
             return sign * count
         for i in range(count):
             weight = sign * units[place_of(items[i])] if units else sign

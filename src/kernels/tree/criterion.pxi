@@ -3,6 +3,7 @@
 cdef enum:
     SHARED_ROWS = 1024  # only a node this large is ever searched by several threads
     BLOCK_FACTOR = 8
+    LOOK_AHEAD = 256
     MOST_ORDERINGS = 4  # of categories, where no single one is known to hold the best subset
 
 cdef double ROUNDING = 2.0 ** -44  # a few hundred times the error of a float64 sum, relative to its terms
@@ -192,24 +193,30 @@ cdef class Criterion:
                 self.bar = self.needed_score()
 
     cdef void run(self) noexcept nogil:
-        """Make the sweep, in blocks of fixed lengths, so that sums round alike whatever is skipped."""
+        """Make the sweep, in blocks of fixed lengths, so that sums round alike whatever is skipped.
+
+        Gain strays by about √rows on noise, so a bound can rule out about that many cuts at once.
+        """
         cdef int64_t length = self.finest
         self.bar = self.needed_score()
         if self.sweep.count <= 2 * length and not self.by_ratio:
             self.inspect(0, self.sweep.count)
             return
-        while length * length * BLOCK_FACTOR <= <int64_t>self.finest * self.node.size // BLOCK_FACTOR:
-            length *= BLOCK_FACTOR
+        while 4 * length * length <= <int64_t>(self.finest // 16) * self.node.size:
+            length *= 2
         self.cover(0, self.sweep.count, length)
 
     cdef void cover(self, int32_t moved, int32_t end, int64_t length) noexcept nogil:
         cdef const Item* block
-        cdef int32_t stop, count
+        cdef int32_t stop, count, i
         cdef double gain
         while moved < end:
             stop = <int32_t>min(moved + length, end)
             count = stop - moved
             block = self.sweep.first + (moved if self.sweep.step > 0 else 1 - stop)
+            if self.sweep.step < 0 and count < 2 * LOOK_AHEAD:  # hardware does not foresee this zigzag
+                for i in range(0, count, 8):
+                    prefetch(block + i - LOOK_AHEAD)
             if self.by_ratio:
                 self.set_bar_by_ratio(block, count)
             if key_of(block[0]) == key_of(block[count - 1]):
@@ -220,7 +227,7 @@ cdef class Criterion:
                         self.consider(stop, gain)
             elif not self.leap(block, count):
                 if length > self.finest:
-                    self.cover(moved, stop, length // BLOCK_FACTOR)
+                    self.cover(moved, stop, max(length // BLOCK_FACTOR, self.finest))
                 else:
                     self.inspect(moved, stop)
             moved = stop
@@ -251,7 +258,7 @@ cdef inline int64_t sum_at(
     cdef int64_t total = 0
     cdef Py_ssize_t i
     for i in range(count):
-        total += numbers[place_of(items[i]) * stride]
+        total += numbers[place_of(items[i]) * stride] if stride > 1 else numbers[place_of(items[i])]
     return total
 
 

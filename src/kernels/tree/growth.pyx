@@ -176,7 +176,7 @@ cdef class Grower:
         for branch in range(node.n_children):
             child = node.children + branch
             child.depth, child.seed = node.depth + 1, scramble(node.seed, -2 - branch)
-            child.lower, child.upper = node.lower, node.upper
+            child.lower, child.upper, child.promising = node.lower, node.upper, node.chosen
             self.summarise(child, node.n_spans)
             any_open |= child.spans != NULL
             for position in range(child.n_spans):
@@ -199,6 +199,8 @@ cdef class Grower:
         cdef Span* span
         for position in range(node.n_spans):
             span = node.spans + position
+            if position == node.promising:
+                node.promising = kept
             if span.count and (span.count < node.size or key_of(span.items[0] ^ span.items[span.count - 1])):
                 node.spans[kept].items, node.spans[kept].count = span.items, span.count
                 node.spans[kept].column, node.spans[kept].drawn = span.column, True

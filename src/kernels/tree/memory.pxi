@@ -9,6 +9,14 @@ from libc.string cimport memcpy, memmove, memset
 
 import numpy as np
 
+cdef extern from * nogil:
+    """
+    #ifdef _MSC_VER
+    #define __builtin_prefetch __noop
+    #endif
+    """
+    void prefetch "__builtin_prefetch" (const void*)
+
 ctypedef fused real:
     float
     double

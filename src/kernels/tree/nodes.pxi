@@ -76,6 +76,7 @@ cdef struct Node:
     Item* room  # where its items go, if the store was made for it
     Span* spans  # the columns that still vary here; NULL for a leaf
     int32_t n_spans, chosen
+    int32_t promising  # the span that its parent was split on
     # While it is being divided:
     Node* children
     int32_t n_children

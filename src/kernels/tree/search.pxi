@@ -2,6 +2,7 @@
 
 cdef enum:
     FREE_CATEGORIES = 8  # a search among this many gains about as much by chance as one among thresholds
+    SCOUTED_ROWS = 64
     EVERY_CHILD = -1
 
 
@@ -31,25 +32,31 @@ cdef class Searcher:
 
     cdef int search(self, Node* node, int32_t first, int32_t last) except -1 nogil:
         """Give each of these spans its best split, unless that cannot beat an earlier one's."""
-        cdef Sweep* sweep = &self.criterion.sweep
-        cdef int32_t position
-        cdef Span* span
-        cdef double perfect = node.summary.cost - node.summary.tolerance / 4
+        cdef double tolerance = node.summary.tolerance, rival = -INFINITY, floor = -INFINITY, needed
+        cdef double perfect = INFINITY if self.criterion.by_ratio else node.summary.cost - tolerance / 4
+        cdef int32_t position, scout = -1
         self.criterion.attach(node)
-        sweep.rival = -INFINITY
+        if node.size >= SCOUTED_ROWS and first <= node.promising < last:
+            scout = node.promising  # a good score, found early, lets bounds skip more of the other columns
+            self.search_span(node, node.spans + scout, rival)
+            floor = node.spans[scout].best.score - 2 * tolerance
         for position in range(first, last):
-            span = node.spans + position
-            span.best = Split(-INFINITY, 0, 0, False, 0)
-            if not span.drawn or (sweep.rival >= perfect and not self.criterion.by_ratio):
-                continue
-            sweep.best, sweep.handicap, sweep.direction = &span.best, 0, 0
+            needed = INFINITY if rival >= perfect else max(rival, floor)
+            if position != scout:
+                self.search_span(node, node.spans + position, needed)
+            rival = max(rival, node.spans[position].best.score)
+
+    cdef inline int search_span(self, const Node* node, Span* span, double rival) except -1 nogil:
+        cdef Sweep* sweep = &self.criterion.sweep
+        span.best = Split(-INFINITY, 0, 0, False, 0)
+        if span.drawn and rival < INFINITY:
+            sweep.best, sweep.rival, sweep.handicap, sweep.direction = &span.best, rival, 0, 0
             if self.n_levels[span.column]:
                 self.search_categories(node, span)
             elif self.limits.random:
                 self.draw_threshold(node, span)
             else:
                 self.search_thresholds(node, span)
-            sweep.rival = max(sweep.rival, span.best.score)
 
     cdef bint choose(self, Node* node) noexcept nogil:
         """Set `node.chosen`, and say whether that split is worth making."""

@@ -6,6 +6,7 @@ include "records.pxi"
 
 cdef enum:
     ROWS_IN_FLIGHT = 256  # their steps are independent, so the processor overlaps the loads
+    STEPS_A_ROUND = 4
     ROWS_WITH_THE_GIL = 16
     NOWHERE = -1  # as a child: for a missing value, all children; for a category, none
 
@@ -13,11 +14,7 @@ cdef enum:
 cdef struct Step:
     double threshold  # NaN where the test is on categories
     int32_t column
-    int32_t right  # the left child is the next node; 0 at a leaf
-
-
-cdef struct Flight:
-    int32_t row, node
+    int32_t right  # the left child is the next node; a leaf leads right, to itself
 
 
 cdef struct Visit:
@@ -41,12 +38,16 @@ cdef class Walker:
     cdef const int32_t* value_slot
     cdef const double* values
     cdef const double* weights
+    cdef bint has_dead_ends
 
     def __init__(self, nodes, ends):
         steps = np.empty(len(ends), [("threshold", "f8"), ("column", "i4"), ("right", "i4")])
-        steps["threshold"], steps["column"] = nodes.threshold, nodes.column
-        steps["right"] = np.where(nodes.column >= 0, np.roll(ends, -1), 0)
+        is_leaf = nodes.column < 0
+        steps["threshold"] = np.where(is_leaf, -np.inf, nodes.threshold)
+        steps["column"] = np.maximum(nodes.column, 0)
+        steps["right"] = np.where(is_leaf, np.arange(len(ends)), np.roll(ends, -1))
         self.arrays = nodes, ends, steps
+        self.has_dead_ends = (nodes.missing_child[~is_leaf] == NOWHERE).any()
         self.steps, self.ends = <Step*>address(steps, sizeof(Step)), <int32_t*>address(ends, 4)
         self.missing_child = <int32_t*>address(nodes.missing_child, 4)
         self.unseen_child = <int32_t*>address(nodes.unseen_child, 4)
@@ -80,10 +81,13 @@ cdef class Walker:
         cdef Buffer waiting = Buffer()
         with nogil:
             for row in range(cells.n_rows):
-                if self.steps[nodes[row]].right:
+                if self.is_test(nodes[row]):
                     self.blend(&cells, row, nodes[row], total + row * n_slots, waiting)
                 else:
                     self.add_value(nodes[row], 1, total + row * n_slots)
+
+    cdef inline bint is_test(self, int32_t node) noexcept nogil:
+        return self.steps[node].right != node
 
     cdef inline int32_t child_for(self, int32_t node, double value) noexcept nogil:
         cdef const Step* step = self.steps + node
@@ -103,8 +107,8 @@ cdef class Walker:
             if has_infinity(cells, first, count):
                 return False
             start = cells.values + first * cells.row_stride
-            if cells.bounds:
-                self.walk_sparse(cells, first, count, reached)
+            if cells.bounds or count < 4:
+                self.walk_singly(cells, first, count, reached)
             elif cells.cell_size == 4:
                 walk_dense(self, cells, <const float*>start, count, reached + first)
             else:
@@ -112,14 +116,14 @@ cdef class Walker:
             first += count
         return True
 
-    cdef void walk_sparse(
+    cdef void walk_singly(
         self, const Cells* cells, Py_ssize_t first, Py_ssize_t count, int64_t* reached
     ) noexcept nogil:
         cdef Py_ssize_t row
         cdef int32_t node, child
         for row in range(first, first + count):
             node = child = 0
-            while child != NOWHERE and self.steps[child].right:
+            while child != NOWHERE and self.is_test(child):
                 node = child
                 child = self.child_for(node, read_cell(cells, row, self.steps[node].column))
             reached[row] = node if child == NOWHERE else child
@@ -140,7 +144,7 @@ cdef class Walker:
             waiting.used -= sizeof(Visit)
             visit = (<Visit*>(waiting.start + waiting.used))[0]
             node, child, value = visit.node, NOWHERE, 0
-            if self.steps[node].right:
+            if self.is_test(node):
                 value = read_cell(cells, row, self.steps[node].column)
                 child = self.child_for(node, value)
             if child != NOWHERE:
@@ -158,31 +162,47 @@ cdef class Walker:
 cdef void walk_dense(
     Walker walker, const Cells* cells, const real* values, Py_ssize_t count, int64_t* reached
 ) noexcept nogil:
-    """Each round takes every row in flight one level down, and drops those that land, without branching."""
-    cdef Flight flights[ROWS_IN_FLIGHT]
+    """Take all rows in flight down a few levels, a level at a time; then drop those that have landed."""
+    cdef const real* rows[ROWS_IN_FLIGHT]
+    cdef int32_t numbers[ROWS_IN_FLIGHT]
+    cdef int32_t nodes[ROWS_IN_FLIGHT]
     cdef const Step* steps = walker.steps
     cdef const Step* step
-    cdef Py_ssize_t row_stride = cells.row_stride // <Py_ssize_t>sizeof(real)
+    cdef Py_ssize_t row_stride = cells.row_stride // <Py_ssize_t>sizeof(real), i, flying
     cdef Py_ssize_t column_stride = cells.column_stride // <Py_ssize_t>sizeof(real)
-    cdef Py_ssize_t i, flying, row, node, child
+    cdef const char* coming = <const char*>(values + count * row_stride)
+    cdef const char* coming_end = coming + (count * cells.row_stride if column_stride == 1 else 0)
+    cdef int32_t node, child, right
     cdef double value
+    cdef bint flying_on
     for i in range(count):
-        flights[i], reached[i] = Flight(i, 0), 0
-    while count and steps[0].right:
+        rows[i], numbers[i], nodes[i] = values + i * row_stride, i, 0
+    while count:
+        for _ in range(STEPS_A_ROUND):
+            for i in range(count):
+                node = nodes[i]
+                step = steps + node
+                value = rows[i][step.column * column_stride]
+                child, right = node + 1, step.right
+                child = right if value > step.threshold else child
+                if isunordered(value, step.threshold):
+                    child = walker.child_for(node, value)
+                    child = node if child == NOWHERE else child
+                nodes[i] = child
+                prefetch(steps + child)
         flying = 0
         for i in range(count):
-            row, node = flights[i].row, flights[i].node
+            if coming < coming_end:  # fetch the next rows while these are walked
+                prefetch(coming)
+                coming += 64
+            node = nodes[i]
             step = steps + node
-            value = values[row * row_stride + step.column * column_stride]
-            child = node + 1
-            child += (step.right - child) & -<Py_ssize_t>(value > step.threshold)
-            if isunordered(value, step.threshold):
-                child = walker.child_for(node, value)
-                if child == NOWHERE:
-                    continue
-            reached[row] = child
-            flights[flying] = Flight(row, child)
-            flying += steps[child].right != 0
+            flying_on = step.right != node
+            if walker.has_dead_ends and flying_on:
+                flying_on = walker.child_for(node, rows[i][step.column * column_stride]) != NOWHERE
+            reached[numbers[i]] = node
+            rows[flying], numbers[flying], nodes[flying] = rows[i], numbers[i], node
+            flying += flying_on
         count = flying
 
 
