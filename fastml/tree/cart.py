@@ -29,6 +29,7 @@ def _fraction(ends: str) -> Rule:
 SPLITS = Rule(
     lambda value: hasattr(value, "split") or np.iterable(value), "a splitter or an iterable of splits"
 )
+SYNONYMS = {"log_loss": "entropy", "friedman_mse": "squared_error"}
 RULES = {
     "splitter": one_of("best", "random"),
     "max_depth": NONE | integer(1),
@@ -202,7 +203,7 @@ class CartEstimator(TreeEstimator):
         )
         is_random = limits.random or limits.max_features < n_columns
         seed = int(check_random_state(self.random_state).randint(2**31 - 1)) if is_random else 0
-        criterion = "entropy" if self.criterion == "log_loss" else self.criterion
+        criterion = SYNONYMS.get(self.criterion, self.criterion)
         plan = Plan(criterion, limits, self.n_jobs, self.max_leaf_nodes, self._directions(sample), seed)
         return Tree(grow(sample, plan), n_columns, sample.n_classes)
 

@@ -11,16 +11,7 @@ import numpy as np
 from fastml.backends.threads import count_threads
 from fastml.kernels.tree.growth import FEWEST_SHARED_ROWS, Grower, OpenNode
 from fastml.tree.nodes import Nodes, assemble, merge_records, midpoints, to_bounds
-from fastml.tree.problem import (
-    CELLS_WORTH_A_THREAD,
-    Crew,
-    Limits,
-    Problem,
-    Sample,
-    list_rows,
-    sort_columns,
-    tabulate_xlogx,
-)
+from fastml.tree.problem import CELLS_WORTH_A_THREAD, Crew, Limits, Sample, list_rows, pose
 
 # Work is counted in items. One takes a nanosecond or two, and longer by these factors:
 SLOWNESS = {"absolute_error": 50, "poisson": 4}
@@ -58,19 +49,8 @@ def grow(sample: Sample, plan: Plan) -> Nodes:
 
 def _grow_records(sample: Sample, plan: Plan, threads: int, slowness: int) -> tuple:
     """The working memory lives only as long as this call."""
-    table, total_weight = sample.table, sample.total_weight
     rows = list_rows(sample, plan.criterion)
-    problem = Problem(
-        plan.criterion,
-        plan.limits,
-        sample.targets,
-        int(sample.n_classes.sum()),
-        total_weight,
-        tabulate_xlogx(plan.criterion, len(rows.ids), total_weight),
-        np.zeros(table.n_columns, np.int8) if plan.directions is None else plan.directions,
-        table.n_levels,
-        *sort_columns(table, rows.ids, threads),
-    )
+    problem = pose(sample, plan.criterion, plan.limits, plan.directions, rows.ids, threads)
     schedule = Schedule(Crew(lambda number: Grower(problem, number), threads), slowness)
     roots = schedule.crew.do(Grower.plant, rows, plan.seed)
     if plan.max_leaf_nodes is None:

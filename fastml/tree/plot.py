@@ -57,7 +57,7 @@ def plot_tree(
     Returns
     -------
     annotations : list of matplotlib Annotation
-        The boxes, in preorder.
+        The boxes in preorder, then the labels of the edges.
     """
     (NONE | number(1)).check(fontsize, "fontsize", "plot_tree")
     wording = Wording(decision_tree, feature_names, class_names, precision, "plot_tree")
@@ -115,7 +115,7 @@ def plot_tree(
             corners = [top[above] + sizes[above, 1] * down, top[position] - 2 * down, top[position]]
             edges.append(list(zip(x[[above, position, position]], corners, strict=True)))
     ax.add_collection(LineCollection(edges, colors="dimgray", linewidths=0.7), autolim=False)
-    return texts
+    return texts + branches[1:]
 
 
 def _require_drawable(pixels: float) -> None:

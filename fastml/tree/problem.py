@@ -6,13 +6,14 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from fastml.backends.threads import run_each
-from fastml.kernels.tree.sorting import COLUMN, Sorter
+from fastml.kernels.tree.growth import COLUMN, Sorter
 from fastml.tree.tables import Table, float_dtype
 
 MOST_ROWS = 2**31 - 2
 CELLS_WORTH_A_THREAD = 1 << 14
 CELLS_SORTED_AT_ONCE = 1 << 23
 CACHE_LINE = 64
+COLUMNS_A_DRAW = 16  # with more than this, sorting the drawn ones at each node is the cheaper way
 
 Worker = TypeVar("Worker")
 
@@ -56,7 +57,8 @@ class Problem(NamedTuple):
     directions: np.ndarray
     n_levels: np.ndarray
     columns: np.ndarray
-    items: np.ndarray
+    items: np.ndarray | None
+    unsorted: np.ndarray | None  # X, where nodes sort what they need of it and there are no items
 
 
 class Rows(NamedTuple):
@@ -123,6 +125,29 @@ def tabulate_xlogx(criterion: str, n_rows: int, total_weight: float) -> np.ndarr
     return counts
 
 
+def pose(sample: Sample, criterion: str, limits: Limits, directions: np.ndarray | None, ids: np.ndarray, threads: int) -> Problem:
+    table, total_weight, unsorted = sample.table, sample.total_weight, None
+    if table.n_columns >= COLUMNS_A_DRAW * limits.max_features and not table.is_sparse:
+        table.require_finite(allow_nan=True)
+        columns, items, unsorted = np.zeros(table.n_columns, COLUMN), None, table.kernel_rows()
+        columns["count"] = 1
+    else:
+        columns, items = sort_columns(table, ids, threads)
+    return Problem(
+        criterion,
+        limits,
+        sample.targets,
+        int(sample.n_classes.sum()),
+        total_weight,
+        tabulate_xlogx(criterion, len(ids), total_weight),
+        np.zeros(table.n_columns, np.int8) if directions is None else directions,
+        table.n_levels,
+        columns,
+        items,
+        unsorted,
+    )
+
+
 def sort_columns(table: Table, ids: np.ndarray, threads: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the columns and their items, for the rows `ids`. See src/kernels/tree/items.pxi."""
     n_rows, n_columns = table.n_rows, table.n_columns
@@ -130,7 +155,8 @@ def sort_columns(table: Table, ids: np.ndarray, threads: int) -> tuple[np.ndarra
     if len(ids) < n_rows:
         places = np.full(n_rows, -1, np.int32)
         places[ids] = np.arange(len(ids))
-    columns, items = np.empty(n_columns, COLUMN), np.empty(table.values.size + n_columns, np.uint64)
+    columns = np.zeros(n_columns, COLUMN)
+    items = np.empty(table.values.size + n_columns , np.uint64)
     n_levels = table.n_levels
     spare_bytes = 2 * n_columns + 24  # a row, for all threads together
     threads = min(threads, spare_bytes // 16)

@@ -22,9 +22,9 @@ class DecisionTreeRegressor(RegressorMixin, CartEstimator):
 
     Parameters
     ----------
-    criterion : {"squared_error", "absolute_error", "poisson"}, default="squared_error"
+    criterion : {"squared_error", "friedman_mse", "absolute_error", "poisson"}, default="squared_error"
         The impurity: variance, mean distance from the median, or half the Poisson deviance. A leaf predicts
-        its median under "absolute_error", and otherwise its mean.
+        its median under "absolute_error", and otherwise its mean. "friedman_mse" is "squared_error".
     {parameters}
 
     Attributes
@@ -38,7 +38,7 @@ class DecisionTreeRegressor(RegressorMixin, CartEstimator):
     array([11.])
     """
 
-    _rules = RULES | {"criterion": one_of("squared_error", "absolute_error", "poisson")}
+    _rules = RULES | {"criterion": one_of("squared_error", "friedman_mse", "absolute_error", "poisson")}
     _perfect_score = 0
 
     def __init__(

@@ -11,10 +11,11 @@ from fastml.backends.threads import count_threads, run_each
 from fastml.kernels.tree.structure import list_paths, subtree_sums
 from fastml.kernels.tree.walk import Walker
 from fastml.tree.nodes import NONE, Nodes, owners, to_bounds
-from fastml.tree.tables import Table
+from fastml.tree.tables import Table, read_rows
 
 UNDEFINED = -2  # scikit-learn's feature and threshold at a leaf
 BLOCK_CELLS = 1 << 19
+SPARSE_BLOCK_CELLS = 1 << 17  # paths are far longer there
 BLOCK_ROWS = 1 << 13
 
 
@@ -107,7 +108,7 @@ class Tree:
 
     @cached_property
     def walker(self) -> Walker:
-        return Walker(self.nodes, self.ends)
+        return Walker(self.nodes, self.ends, self.n_features)
 
     @cached_property
     def ends(self) -> np.ndarray:
@@ -139,11 +140,27 @@ class Tree:
         totals = np.bincount(nodes.column[tests], gains[tests], self.n_features) / nodes.weight[0]
         return totals / totals.sum() if normalize and totals.any() else totals
 
+    def apply(self, X: Any) -> np.ndarray:
+        """The node at which each row of numbers ends. Categories must be given as their positions."""
+        return self.walk(read_rows(X, None, self._check_width), None)
+
+    def decision_path(self, X: Any) -> sparse.csr_matrix:
+        return self.paths_to(self.apply(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The `value` of the node at which each row ends, without the axis of outputs if there is one."""
+        values = self.value[self.apply(X)]
+        return values[:, 0] if self.n_outputs == 1 else values
+
+    def _check_width(self, n_columns: int, _: object) -> None:
+        if n_columns != self.n_features:
+            raise ValueError(f"X has {n_columns} features, but the tree is expecting {self.n_features}.")
+
     def walk(self, table: Table, n_jobs: int | None, totals: np.ndarray | None = None) -> np.ndarray:
         """The node at which each row ends. If given, `totals` gains each row's values, a column a slot."""
         walker, n_rows = self.walker, table.n_rows
         reached = np.empty(n_rows, np.int64)
-        step = min(BLOCK_ROWS, int(BLOCK_CELLS / table.cells_per_row) + 1)
+        step = min(BLOCK_ROWS, int((SPARSE_BLOCK_CELLS if table.is_sparse else BLOCK_CELLS) / table.cells_per_row) + 1)
 
         def walk_block(start: int) -> None:
             span = slice(start, start + step)

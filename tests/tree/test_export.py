@@ -105,7 +105,7 @@ def test_no_boxes_overlap(rng, shape, fontsize):
         "leaf": lambda: DecisionTreeRegressor().fit(rows, np.ones(60)),
     }[shape]()
     ax = axes()
-    assert len(plot_tree(model, ax=ax, filled=True, fontsize=fontsize)) == model.tree_.node_count
+    assert len(plot_tree(model, ax=ax, filled=True, fontsize=fontsize)) == 2 * model.tree_.node_count - 1
     ax.figure.canvas.draw()
     extents = [text.get_bbox_patch().get_window_extent() for text in ax.texts if text.get_text()]
     assert not any(first.overlaps(second) for first, second in itertools.combinations(extents, 2))

@@ -74,6 +74,18 @@ def test_random_trees_describe_their_rows_and_follow_the_seed(rng, criterion, n_
     assert not np.array_equal(first.tree_.feature, other.tree_.feature)
 
 
+@each_criterion
+@pytest.mark.parametrize("options", [{}, {"splitter": "random"}, {"categorical_features": [1], "categorical_split": "multiway", "max_leaf_nodes": 50}])
+def test_columns_sorted_on_the_spot(rng, criterion, n_classes, options):
+    """One column in 36 is drawn, and most are constant: growth must go on until the rows are told apart."""
+    X = np.hstack([mixed_columns(rng, 60), np.ones((60, 30))])
+    X[::5, 2] = np.nan
+    y, weights = noisy_target(rng, X, criterion, n_classes) + 1, draw_weights(rng, "whole", len(X))
+    model = make(criterion, n_classes, max_features=1, random_state=0, **options).fit(X, y, weights)
+    check_nodes(model, X, y, weights)
+    np.testing.assert_allclose(model.predict(X)[weights > 0], y[weights > 0])
+
+
 def test_random_thresholds_are_uniform():
     X, y = np.array([[0.0], [1], [2], [10]]), [0, 1, 0, 1]
     stumps = [DecisionTreeClassifier(splitter="random", max_depth=1, random_state=s) for s in range(400)]

@@ -23,6 +23,10 @@ cdef Cells as_cells(object rows) except *:
     )
 
 
+cdef inline double read_number(const Cells* cells, const char* cell) noexcept nogil:
+    return (<const float*>cell)[0] if cells.cell_size == 4 else (<const double*>cell)[0]
+
+
 cdef inline double read_cell(const Cells* cells, Py_ssize_t row, int32_t column) noexcept nogil:
     cdef const char* cell = cells.values + row * cells.row_stride + column * cells.column_stride
     cdef int64_t position
@@ -31,7 +35,7 @@ cdef inline double read_cell(const Cells* cells, Py_ssize_t row, int32_t column)
         if position < 0:
             return 0
         cell = cells.values + position * cells.cell_size
-    return (<const float*>cell)[0] if cells.cell_size == 4 else (<const double*>cell)[0]
+    return read_number(cells, cell)
 
 
 cdef inline int64_t find(
@@ -58,7 +62,7 @@ cdef inline bint any_infinite(const real* values, Py_ssize_t count) noexcept nog
     return hits or found
 
 
-cdef bint has_infinity(const Cells* cells, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
+cdef inline bint has_infinity(const Cells* cells, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
     """Whether these rows hold infinity. Reading them also brings them into the cache, in order."""
     cdef const char* start = cells.values + first * cells.row_stride
     cdef Py_ssize_t n_lines = count, length = cells.n_columns, stride = cells.row_stride, line

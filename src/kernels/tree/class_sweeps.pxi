@@ -65,6 +65,13 @@ cdef inline double pair_gain(
     return base - (pair_entropy(impurity.xlogx, units, ones) + far_cost)
 
 
+cdef inline double chi_square(Pair total, int64_t units, int64_t ones) noexcept nogil:
+    """In bits. The gain in entropy is never more, and this takes no logarithm."""
+    cdef double contrast = <double>ones * (total.units - units) - <double>(total.ones - ones) * units
+    cdef double margins = <double>units * (total.units - units) * total.ones * (total.units - total.ones)
+    return contrast * contrast * total.units / (margins * log(2))
+
+
 cdef inline bint leap_two_classes(Classes self, const Item* items, Py_ssize_t count) noexcept nogil:
     """Gain is convex in the two counts, so it is greatest where none or all of a class have moved."""
     cdef Pair block = sum_pair(items, count, self.node.rows.labels, self.node.summary.units)
@@ -99,7 +106,7 @@ cdef void inspect_two_classes(Classes self, int32_t moved, int32_t stop) noexcep
         ones += weight * labels[place_of(item[0])]
         item += step
         moved += 1
-        if costly and not is_cut(&self.sweep, moved):
+        if costly and (chi_square(total, units, ones) < bar or not is_cut(&self.sweep, moved)):
             continue
         gain = pair_gain(impurity, base, total, units, ones)
         if gain > bar and is_cut(&self.sweep, moved):

@@ -88,13 +88,17 @@ cdef class Criterion:
         """Move a block of rows if it can be shown that no cut within or after it clears the bar."""
         return False
 
+    cdef bint may_win(self) noexcept nogil:
+        """False if the present cut can be seen to fall short more cheaply than by working out its gain."""
+        return True
+
     cdef void inspect(self, int32_t moved, int32_t stop) noexcept nogil:
         """Move the sweep's rows one by one, and consider each cut that clears the bar."""
         cdef double gain
         while moved < stop:
             self.move(self.sweep.first + moved * self.sweep.step, 1, 1)
             moved += 1
-            if is_cut(&self.sweep, moved):
+            if self.may_win() and is_cut(&self.sweep, moved):
                 gain = self.gain()
                 if gain > self.bar:
                     self.consider(moved, gain)

@@ -1,5 +1,6 @@
 import numpy as np
 
+COLUMN: np.dtype
 COMMON: int
 NO_VALUE: int
 NAME_BITS: int
@@ -23,3 +24,17 @@ class Grower:
     def partition(self, parent: OpenNode, first: int, last: int) -> None: ...
     def finish(self, parent: OpenNode) -> list[OpenNode]: ...
     def take_records(self) -> tuple[np.ndarray, ...]: ...
+
+class Sorter:
+    def __init__(
+        self,
+        items: np.ndarray,
+        columns: np.ndarray,
+        n_levels: np.ndarray,
+        places: np.ndarray | None,
+        n_rows: int,
+    ) -> None: ...
+    def sort_dense(self, block: np.ndarray, first: int, start: int) -> bool: ...
+    def sort_sparse(
+        self, values: np.ndarray, rows: np.ndarray, bounds: np.ndarray, first: int, start: int
+    ) -> bool: ...

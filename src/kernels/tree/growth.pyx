@@ -4,7 +4,11 @@ include "memory.pxi"
 include "items.pxi"
 include "records.pxi"
 include "groups.pxi"
+include "radix.pxi"
+include "sorter.pxi"
 include "nodes.pxi"
+include "cells.pxi"
+include "spot.pxi"
 include "criterion.pxi"
 include "classes.pxi"
 include "class_sweeps.pxi"
@@ -73,8 +77,8 @@ cdef class Grower:
             self.summarise(root, self.n_columns)
             self.record(root, -1, 0)
             for column in range(root.n_spans):
-                root.spans[column].items = items + columns[column].start
                 root.spans[column].count, root.spans[column].column = columns[column].count, column
+                root.spans[column].items = items + columns[column].start if items else NULL
             self.select_spans(root)
         return take_open(root, 1)
 
@@ -114,9 +118,7 @@ cdef class Grower:
         cdef Node* node = &parent.node
         if not self.searcher.choose(node):
             return None
-        cdef const Span* span = node.spans + node.chosen
-        n_children = self.searcher.list_categories(span) if self.searcher.is_multiway(node) else 2
-        return self.criterion.true_gain(node, span.best.gain), n_children
+        return self.criterion.true_gain(node, node.spans[node.chosen].best.gain), self.searcher.count_children(node)
 
     def divide(self, OpenNode parent):
         """Make the children, and say whether any of them is open."""
@@ -169,7 +171,7 @@ cdef class Grower:
     cdef int make_children(self, Node* node) except -1 nogil:
         """Returns whether any child is open."""
         cdef Node* child
-        cdef int32_t branch, position
+        cdef int32_t branch
         cdef bint any_open = False
         cdef double middle
         self.partitioner.divide_rows(node, self.searcher.mark(node, self.records))
@@ -179,8 +181,8 @@ cdef class Grower:
             child.lower, child.upper, child.promising = node.lower, node.upper, node.chosen
             self.summarise(child, node.n_spans)
             any_open |= child.spans != NULL
-            for position in range(child.n_spans):
-                child.spans[position].column = node.spans[position].column
+            if child.spans:
+                memcpy(child.spans, node.spans, node.n_spans * sizeof(Span))
             if child.room:
                 allot_room(node, child)
 
@@ -201,7 +203,7 @@ cdef class Grower:
             span = node.spans + position
             if position == node.promising:
                 node.promising = kept
-            if span.count and (span.count < node.size or key_of(span.items[0] ^ span.items[span.count - 1])):
+            if varies(span, node.size):
                 node.spans[kept].items, node.spans[kept].count = span.items, span.count
                 node.spans[kept].column, node.spans[kept].drawn = span.column, True
                 kept += 1
@@ -213,12 +215,10 @@ cdef class Grower:
             self.draw_spans(node)
 
     cdef void draw_spans(self, Node* node) noexcept nogil:
-        """Draw among all columns, constant ones too, but at least one that varies."""
+        """Draw among all columns, constant ones too, as scikit-learn does."""
         cdef uint64_t seed = scramble(node.seed, -1)
         cdef int64_t wanted = self.limits.max_features
         cdef int32_t position
         for position in range(node.n_spans):
             node.spans[position].drawn = uniform(seed, position) * (self.n_columns - position) < wanted
             wanted -= node.spans[position].drawn
-        if wanted == self.limits.max_features:
-            node.spans[<int32_t>(uniform(seed, node.n_spans) * node.n_spans)].drawn = True

@@ -126,6 +126,40 @@ cdef class Medians(Numbers):
         cdef double upper = self.descend(far, 0, units >> 1, &below)
         return self.node.summary.mean + (lower + upper) / 2 * self.node.summary.unit_amount
 
+    cdef bint leap(self, const Item* items, Py_ssize_t count) noexcept nogil:
+        """While a block moves, each side's median stays between two of its present quantiles.
+
+        So a row saves at most its distance to the further of the far side's two, and costs at least its
+        distance to the range of the near side's.
+        """
+        cdef const int64_t* units = self.node.summary.units
+        cdef const int32_t* ranks
+        cdef const double* ordered
+        cdef int64_t block = weight_of(items, count, units), near = self.near_units
+        cdef int64_t far = self.total_units - near
+        cdef double near_low, near_high, far_low, far_high, y, saved, most, ceiling = self.gain()
+        cdef Py_ssize_t i, place, output
+        cdef Cell below
+        for output in range(self.n_outputs):
+            near_low = self.descend(False, output, (near - block - 1) >> 1, &below)
+            near_high = self.descend(False, output, (near + block) >> 1, &below)
+            far_low = self.descend(True, output, (far - block - 1) >> 1, &below)
+            far_high = self.descend(True, output, (far + block) >> 1, &below)
+            ranks = self.node.rows.labels + output * self.node.size
+            ordered = <double*>self.node.rows.amounts + output * self.node.size
+            saved, most = 0, -INFINITY
+            for i in range(count):
+                place = place_of(items[i if self.sweep.step > 0 else count - 1 - i])
+                y = ordered[ranks[place]]
+                y = max(y - far_low, far_high - y) - max(near_low - y, y - near_high, 0)
+                saved += y * units[place] if units else y
+                most = max(most, saved)
+            ceiling += most
+        if not ceiling + self.margin < self.bar:
+            return False
+        self.move(items, count, 1)
+        return True
+
     cdef double rank_category(self, const Item* items, int32_t count) noexcept nogil:
         """The category's median."""
         cdef Cell below

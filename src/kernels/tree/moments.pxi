@@ -240,5 +240,15 @@ cdef class Poisson(Moments):
         self.near_units = end
         return True
 
+    cdef bint may_win(self) noexcept nogil:
+        """Half the deviance is never more than χ², which takes no logarithm."""
+        cdef double share = <double>self.near_units / self.total_units, excess, ceiling = 0
+        cdef double far_share = <double>(self.total_units - self.near_units) / self.total_units
+        cdef Py_ssize_t output
+        for output in range(self.n_outputs):
+            excess = self.near[output] * far_share - (self.total[output] - self.near[output]) * share
+            ceiling += excess * excess / max(self.total[output], 1)
+        return ceiling > (self.bar - self.margin) * share * far_share
+
     cdef void inspect(self, int32_t moved, int32_t stop) noexcept nogil:
         Criterion.inspect(self, moved, stop)

@@ -36,8 +36,9 @@ cdef struct Split:
 
 
 cdef struct Span:
-    Item* items
-    int32_t count, column
+    Item* items  # NULL if they are sorted on the spot
+    int32_t count  # then 1, until the column is found to be constant
+    int32_t column
     bint drawn  # whether `max_features` lets it be searched
     Split best
 
@@ -129,12 +130,22 @@ cdef void release(Node* node) noexcept nogil:
     memset(node, 0, sizeof(Node))
 
 
+cdef inline bint varies(const Span* span, int32_t n_rows) noexcept nogil:
+    """False if the column is known to be constant in the node."""
+    if span.items and span.count == n_rows:
+        return key_of(span.items[0]) != key_of(span.items[n_rows - 1])
+    return span.count > 0
+
+
 cdef int64_t count_items(const Node* node) noexcept nogil:
     """A measure of the work in splitting a node."""
     cdef int64_t total = node.size + 16 * <int64_t>node.n_spans
     cdef int32_t position
     for position in range(node.n_spans):
-        total += node.spans[position].count
+        if node.spans[position].items:
+            total += node.spans[position].count
+        elif node.spans[position].drawn:
+            total += node.size
     return total
 
 

@@ -82,7 +82,7 @@ cdef class QuinlanSearcher(Searcher):
             item += step
         return n_cuts
 
-    cdef bint choose(self, Node* node) noexcept nogil:
+    cdef bint choose(self, Node* node) except -1 nogil:
         """The greatest gain ratio among the splits of at least average gain."""
         cdef double total = 0, best = 0
         cdef int32_t position, counted = 0

@@ -19,16 +19,21 @@ cdef class Searcher:
     cdef const Column* columns
     cdef const int32_t* n_levels  # 0 for a numeric column
     cdef const int8_t* directions
-    cdef Buffer category_list
+    cdef Buffer category_list, undrawn
     cdef Group* categories
     cdef bint shares_missing
+    cdef SpotSorter spot_sorter
 
     def __init__(self, problem, Criterion criterion):
         self.criterion, self.limits = criterion, criterion.limits
         self.columns = <Column*>address(problem.columns, sizeof(Column))
         self.n_levels = <int32_t*>address(problem.n_levels, 4)
         self.directions = <int8_t*>address(problem.directions, 1)
-        self.category_list = Buffer()
+        self.category_list, self.undrawn = Buffer(), Buffer()
+        self.spot_sorter = None if problem.unsorted is None else SpotSorter(problem)
+
+    cdef inline const Span* in_order(self, const Node* node, const Span* span) except NULL nogil:
+        return span if span.items else self.spot_sorter.sort(node, span)
 
     cdef int search(self, Node* node, int32_t first, int32_t last) except -1 nogil:
         """Give each of these spans its best split, unless that cannot beat an earlier one's."""
@@ -46,22 +51,48 @@ cdef class Searcher:
                 self.search_span(node, node.spans + position, needed)
             rival = max(rival, node.spans[position].best.score)
 
-    cdef inline int search_span(self, const Node* node, Span* span, double rival) except -1 nogil:
+    cdef inline int search_span(self, const Node* node, Span* kept, double rival) except -1 nogil:
         cdef Sweep* sweep = &self.criterion.sweep
-        span.best = Split(-INFINITY, 0, 0, False, 0)
-        if span.drawn and rival < INFINITY:
-            sweep.best, sweep.rival, sweep.handicap, sweep.direction = &span.best, rival, 0, 0
-            if self.n_levels[span.column]:
-                self.search_categories(node, span)
-            elif self.limits.random:
-                self.draw_threshold(node, span)
-            else:
-                self.search_thresholds(node, span)
+        kept.best = Split(-INFINITY, 0, 0, False, 0)
+        if not kept.drawn or rival == INFINITY:
+            return 0
+        cdef const Span* span = self.in_order(node, kept)
+        sweep.best, sweep.rival, sweep.handicap, sweep.direction = &kept.best, rival, 0, 0
+        if not varies(span, node.size):
+            kept.count = 0
+        elif self.n_levels[span.column]:
+            self.search_categories(node, span)
+        elif self.limits.random:
+            self.draw_threshold(node, span)
+        else:
+            self.search_thresholds(node, span)
 
-    cdef bint choose(self, Node* node) noexcept nogil:
+    cdef int ensure_one_varies(self, Node* node) except -1 nogil:
+        """If every column drawn is constant, draw on until one is not."""
+        cdef int32_t position, n_left = node.n_spans
+        cdef Span* span
+        for position in range(node.n_spans):
+            if node.spans[position].drawn and node.spans[position].count:
+                return 0
+        cdef int32_t* left = <int32_t*>self.undrawn.reserve(node.n_spans * sizeof(int32_t))
+        for position in range(node.n_spans):
+            left[position] = position
+        self.criterion.attach(node)
+        while n_left:
+            position = <int32_t>(uniform(scramble(node.seed, -1), -1 - n_left) * n_left)
+            span, n_left = node.spans + left[position], n_left - 1
+            left[position] = left[n_left]
+            if span.count:
+                span.drawn = True
+                self.search_span(node, span, -INFINITY)
+                if span.count:
+                    break
+
+    cdef bint choose(self, Node* node) except -1 nogil:
         """Set `node.chosen`, and say whether that split is worth making."""
         cdef double best = -INFINITY
         cdef int32_t position
+        self.ensure_one_varies(node)
         for position in range(node.n_spans):
             if node.spans[position].best.score > best + node.summary.tolerance / 2:
                 best, node.chosen = node.spans[position].best.score, position
@@ -213,12 +244,15 @@ cdef class Searcher:
 
     # Marking
 
-    cdef inline bint is_multiway(self, const Node* node) noexcept nogil:
-        return self.limits.multiway and self.n_levels[node.spans[node.chosen].column]
+    cdef int32_t count_children(self, const Node* node) except -1 nogil:
+        cdef const Span* span = node.spans + node.chosen
+        if self.limits.multiway and self.n_levels[span.column]:
+            return self.list_categories(self.in_order(node, span))
+        return 2
 
     cdef int32_t mark(self, Node* node, Records records) except -1 nogil:
         """Record the chosen test, write each row's child in `rows.moves`, and count the children."""
-        cdef const Span* span = node.spans + node.chosen
+        cdef const Span* span = self.in_order(node, node.spans + node.chosen)
         cdef TestRecord test = TestRecord(node.name, span.column, NO_ROW, NO_ROW, -1, 0, 2)
         if self.n_levels[span.column]:
             self.mark_categories(node, span, &test, records)

@@ -38,15 +38,16 @@ cdef class Walker:
     cdef const int32_t* value_slot
     cdef const double* values
     cdef const double* weights
-    cdef bint has_dead_ends
+    cdef bint has_dead_ends  # tests at which a row can stop
+    cdef Py_ssize_t n_columns
 
-    def __init__(self, nodes, ends):
+    def __init__(self, nodes, ends, n_columns):
         steps = np.empty(len(ends), [("threshold", "f8"), ("column", "i4"), ("right", "i4")])
         is_leaf = nodes.column < 0
         steps["threshold"] = np.where(is_leaf, -np.inf, nodes.threshold)
         steps["column"] = np.maximum(nodes.column, 0)
         steps["right"] = np.where(is_leaf, np.arange(len(ends)), np.roll(ends, -1))
-        self.arrays = nodes, ends, steps
+        self.arrays, self.n_columns = (nodes, ends, steps), n_columns
         self.has_dead_ends = (nodes.missing_child[~is_leaf] == NOWHERE).any()
         self.steps, self.ends = <Step*>address(steps, sizeof(Step)), <int32_t*>address(ends, 4)
         self.missing_child = <int32_t*>address(nodes.missing_child, 4)
@@ -64,9 +65,11 @@ cdef class Walker:
         cdef int64_t* nodes = <int64_t*>address(reached, 8)
         cdef bint finite
         if cells.n_rows <= ROWS_WITH_THE_GIL:
-            return self.walk(&cells, nodes)
+            return self.walk(&cells, nodes, NULL)
+        zeros = np.zeros(self.n_columns if cells.bounds else 0)
+        cdef double* scratch = <double*>address(zeros, 8)
         with nogil:
-            finite = self.walk(&cells, nodes)
+            finite = self.walk(&cells, nodes, scratch)
         return finite
 
     def add_values(self, rows, reached, totals):
@@ -99,7 +102,7 @@ cdef class Walker:
         cdef int64_t route = find(self.route_level, bounds[0], bounds[1], <int32_t>value)
         return self.unseen_child[node] if route < 0 else self.route_child[route]
 
-    cdef bint walk(self, const Cells* cells, int64_t* reached) noexcept nogil:
+    cdef bint walk(self, const Cells* cells, int64_t* reached, double* scratch) noexcept nogil:
         cdef Py_ssize_t first = 0, count
         cdef const char* start
         while first < cells.n_rows:
@@ -107,7 +110,9 @@ cdef class Walker:
             if has_infinity(cells, first, count):
                 return False
             start = cells.values + first * cells.row_stride
-            if cells.bounds or count < 4:
+            if cells.bounds and scratch:
+                self.walk_sparse(cells, first, count, reached, scratch)
+            elif cells.bounds or count < 4:
                 self.walk_singly(cells, first, count, reached)
             elif cells.cell_size == 4:
                 walk_dense(self, cells, <const float*>start, count, reached + first)
@@ -127,6 +132,28 @@ cdef class Walker:
                 node = child
                 child = self.child_for(node, read_cell(cells, row, self.steps[node].column))
             reached[row] = node if child == NOWHERE else child
+
+    cdef void walk_sparse(
+        self, const Cells* cells, Py_ssize_t first, Py_ssize_t count, int64_t* reached, double* values
+    ) noexcept nogil:
+        """Spread each row out in `values`, which is left zero."""
+        cdef Py_ssize_t row
+        cdef int64_t entry
+        cdef int32_t node, child
+        cdef const Step* step
+        for row in range(first, first + count):
+            for entry in range(cells.bounds[row], cells.bounds[row + 1]):
+                values[cells.columns[entry]] = read_number(cells, cells.values + entry * cells.cell_size)
+            node, child = NOWHERE, 0
+            while child != node and child != NOWHERE:
+                node = child
+                step = self.steps + node
+                while values[step.column] <= step.threshold:  # nearly always so: the processor runs ahead
+                    node, step = node + 1, step + 1
+                child = self.child_for(node, values[step.column])
+            reached[row] = node
+            for entry in range(cells.bounds[row], cells.bounds[row + 1]):
+                values[cells.columns[entry]] = 0
 
     cdef inline void add_value(self, int32_t node, double share, double* total) noexcept nogil:
         cdef int64_t entry

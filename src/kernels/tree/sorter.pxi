@@ -1,10 +1,6 @@
-"""Sorts each column of a table once, into the items that growth keeps in order."""
+# Sorts each column of a table once, into the items that growth keeps in order.
 
 from libc.float cimport FLT_MAX
-
-include "memory.pxi"
-include "items.pxi"
-include "radix.pxi"
 
 cdef enum:
     SAMPLE_SIZE = 16
