@@ -1,7 +1,9 @@
 """Grows a tree on all threads: they share the columns of large nodes, then take whole subtrees."""
 
+import contextlib
 import heapq
 import itertools
+import math
 import threading
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,14 +12,15 @@ import numpy as np
 
 from fastml.backends.threads import count_threads
 from fastml.kernels.tree.growth import FEWEST_SHARED_ROWS, Grower, OpenNode
-from fastml.tree.nodes import Nodes, assemble, merge_records, midpoints, to_bounds
+from fastml.tree.nodes import Nodes, Records, assemble, merge_records, place_thresholds, to_bounds
 from fastml.tree.problem import CELLS_WORTH_A_THREAD, Crew, Limits, Sample, list_rows, pose
 
-# Work is counted in items. One takes a nanosecond or two, and longer by these factors:
-SLOWNESS = {"absolute_error": 50, "poisson": 4}
-LONGEST_CALL = 1 << 25
-SUBTREE_SLICE = 1 << 21
-WORTH_SHARING = 1 << 18
+# Work is counted in items searched. One takes a nanosecond or two, and longer by these factors.
+SLOWNESS = {"absolute_error": 20, "poisson": 4}
+LONGEST_CALL = 1 << 25  # Ctrl-C waits for a kernel call to end
+WORTH_SHARING = 1 << 18  # for less, waking a thread takes longer than the work
+# A thread's turn at a subtree: long enough to hide Python's time, short enough for all to end together.
+SHORTEST_TURN, LONGEST_TURN = 1 << 15, 1 << 21
 
 
 class Plan(NamedTuple):
@@ -32,23 +35,20 @@ class Plan(NamedTuple):
 
 
 def grow(sample: Sample, plan: Plan) -> Nodes:
-    table, slowness = sample.table, SLOWNESS.get(plan.criterion, 1) * sample.targets.shape[1]
+    table = sample.table
+    slowness = SLOWNESS.get(plan.criterion, 1) * len(sample.n_classes)
     threads = count_threads(plan.n_jobs) if table.values.size * slowness >= CELLS_WORTH_A_THREAD else 1
     records, common_values = _grow_records(sample, plan, threads, slowness)
-
-    shares: float | np.ndarray = 0.5
-    if plan.limits.random:  # a threshold drawn over a range is uniform within the gap that it fell in
-        draws = np.random.default_rng(plan.seed).random(1 << 12)
-        shares = draws[(records.tests["row_below"] * 31 + records.tests["row_above"]) % len(draws)]
-    thresholds = midpoints(records.tests, table, common_values, shares)
+    shares = _draw_shares(records.tests, plan.seed) if plan.limits.random else 0.5
+    thresholds = place_thresholds(records.tests, table, common_values, shares)
     nodes, order = assemble(records, thresholds, table, fractional=plan.criterion == "c4.5")
     if plan.directions is None:
         return nodes
     return _with_means(nodes, records.nodes["mean"][order], int(sample.n_classes[0]))
 
 
-def _grow_records(sample: Sample, plan: Plan, threads: int, slowness: int) -> tuple:
-    """The working memory lives only as long as this call."""
+def _grow_records(sample: Sample, plan: Plan, threads: int, slowness: int) -> tuple[Records, np.ndarray]:
+    """Return the records and each column's common value. The working memory ends with this call."""
     rows = list_rows(sample, plan.criterion)
     problem = pose(sample, plan.criterion, plan.limits, plan.directions, rows.ids, threads)
     schedule = Schedule(Crew(lambda number: Grower(problem, number), threads), slowness)
@@ -59,6 +59,14 @@ def _grow_records(sample: Sample, plan: Plan, threads: int, slowness: int) -> tu
         schedule.grow_best_first(roots, plan.max_leaf_nodes)
     growers = sorted(schedule.crew.hired.items())
     return merge_records([grower.take_records() for _, grower in growers]), problem.columns["common_value"]
+
+
+def _draw_shares(tests: np.ndarray, seed: int) -> np.ndarray:
+    """Where each random threshold lies in the gap that it fell in, whatever order threads found it in."""
+    shares = np.empty(len(tests))
+    order = np.lexsort([tests["column"], tests["row_below"], tests["row_above"]])
+    shares[order] = np.random.default_rng(seed).random(len(tests))
+    return shares
 
 
 def _with_means(nodes: Nodes, means: np.ndarray, n_classes: int) -> Nodes:
@@ -78,10 +86,9 @@ class Schedule:
 
     def grow_fully(self, nodes: list[OpenNode]) -> None:
         while nodes:
-            too_few = len(nodes) < self.crew.threads
-            is_shared = [self._is_shared(node, WORTH_SHARING if too_few else LONGEST_CALL) for node in nodes]
-            shared = list(itertools.compress(nodes, is_shared))
-            nodes = [node for node, taken in zip(nodes, is_shared, strict=True) if not taken]
+            least_work = WORTH_SHARING if len(nodes) < self.crew.threads else LONGEST_CALL
+            shared = [node for node in nodes if self._is_shared(node, least_work)]
+            nodes = [node for node in nodes if not self._is_shared(node, least_work)]
             if shared:
                 self._search(shared)
                 nodes += self._split([node for node in shared if self.crew.do(Grower.choose, node)])
@@ -96,7 +103,8 @@ class Schedule:
             self._search(nodes)
             for node in nodes:
                 if outcome := self.crew.do(Grower.choose, node):
-                    heapq.heappush(waiting, (-outcome[0], next(age), outcome[1], node))
+                    gain, n_children = outcome
+                    heapq.heappush(waiting, (-gain, next(age), n_children, node))
             if not waiting:
                 return
             *_, n_children, best = heapq.heappop(waiting)
@@ -106,28 +114,29 @@ class Schedule:
                 nodes = self._split([best])
 
     def _grow_apart(self, nodes: list[OpenNode]) -> None:
-        """Threads take slices of subtrees from `nodes`, and put back the rest, until one runs out."""
+        """Threads take turns at subtrees from `nodes`, putting back what is left, until one finds none."""
         threads, stopped = self.crew.threads, threading.Event()
-        budget = LONGEST_CALL // 4
-        if threads > 1:
-            budget = min(
-                SUBTREE_SLICE, max(WORTH_SHARING // 8, sum(node.n_items for node in nodes) * self.slowness)
-            )
+        work = sum(node.n_items for node in nodes) * self.slowness
+        turn = LONGEST_TURN if threads == 1 else min(max(work, SHORTEST_TURN), LONGEST_TURN)
+        budget = turn // self.slowness + 1
         nodes.sort(key=lambda node: node.n_rows)
 
-        def work(grower: Grower) -> None:
+        def take() -> OpenNode | None:
+            with contextlib.suppress(IndexError):  # another thread may have taken the last
+                return nodes.pop()
+            return None
+
+        def take_turns(grower: Grower) -> None:
             try:
-                while not stopped.is_set():
-                    nodes.extend(grower.grow(nodes.pop(), budget // self.slowness + 1))
-            except IndexError:
-                pass
+                while not stopped.is_set() and (node := take()):
+                    nodes.extend(grower.grow(node, budget))
             finally:
                 stopped.set()
 
-        if len(nodes) < threads:
-            nodes.extend(self.crew.do(Grower.grow, nodes.pop(), budget // self.slowness // 4 + 1))
+        if len(nodes) < threads:  # too small to share and too few to go round: make more
+            nodes.extend(self.crew.do(Grower.grow, nodes.pop(), budget))
         else:
-            self.crew.do_each(work, [()] * threads)
+            self.crew.do_each(take_turns, [()] * threads)
 
     def _is_shared(self, node: OpenNode, least_work: int) -> bool:
         return node.n_rows >= FEWEST_SHARED_ROWS and node.n_items * self.slowness >= least_work
@@ -137,7 +146,7 @@ class Schedule:
         for node in nodes:
             n_parts = 1
             if self._is_shared(node, WORTH_SHARING):
-                n_parts = max(self.crew.threads, 4 * node.n_items * self.slowness // LONGEST_CALL)
+                n_parts = max(self.crew.threads, math.ceil(node.n_items * self.slowness / LONGEST_CALL))
             edges = sorted({node.n_spans * part // n_parts for part in range(n_parts + 1)})
             ranges += [(node, first, last) for first, last in itertools.pairwise(edges)]
         return ranges

@@ -69,7 +69,7 @@ def _concatenate(arrays: tuple[np.ndarray, ...]) -> np.ndarray:
     return np.concatenate([array.view(np.uint8) for array in arrays]).view(arrays[0].dtype)
 
 
-def midpoints(
+def place_thresholds(
     tests: np.ndarray, table: Table, common_values: np.ndarray, shares: float | np.ndarray
 ) -> np.ndarray:
     """Thresholds that lie these shares of the way from the value below each cut to the value above."""

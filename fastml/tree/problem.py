@@ -1,5 +1,6 @@
 """What growth is given: the targets, the limits, and every column in sorted order."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -10,9 +11,12 @@ from fastml.kernels.tree.growth import COLUMN, Sorter
 from fastml.tree.tables import Table, float_dtype
 
 MOST_ROWS = 2**31 - 2
+LARGEST_WEIGHT = 1e100  # times a squared error, it still fits a float
 CELLS_WORTH_A_THREAD = 1 << 14
 CELLS_SORTED_AT_ONCE = 1 << 23
 CACHE_LINE = 64
+SCRATCH_A_ROW, SCRATCH_A_CELL = 24, 2  # bytes that all threads together may take while sorting
+TASKS_A_THREAD = 4  # sparse columns differ in length
 COLUMNS_A_DRAW = 16  # with more than this, sorting the drawn ones at each node is the cheaper way
 
 Worker = TypeVar("Worker")
@@ -99,6 +103,8 @@ def list_rows(sample: Sample, criterion: str) -> Rows:
     """The root's rows: all but those of no weight."""
     if len(sample.targets) > MOST_ROWS:
         raise ValueError(f"A tree takes at most {MOST_ROWS:,} rows, but X has {len(sample.targets):,}.")
+    if sample.total_weight > LARGEST_WEIGHT:
+        raise ValueError(f"The weights add up to more than {LARGEST_WEIGHT:g}. Scale sample_weight down.")
     if sample.weights is None:
         ids = np.arange(len(sample.targets), dtype=np.int32)
         weights = np.ones(len(ids)) if criterion == "c4.5" else None
@@ -125,7 +131,14 @@ def tabulate_xlogx(criterion: str, n_rows: int, total_weight: float) -> np.ndarr
     return counts
 
 
-def pose(sample: Sample, criterion: str, limits: Limits, directions: np.ndarray | None, ids: np.ndarray, threads: int) -> Problem:
+def pose(
+    sample: Sample,
+    criterion: str,
+    limits: Limits,
+    directions: np.ndarray | None,
+    ids: np.ndarray,
+    threads: int,
+) -> Problem:
     table, total_weight, unsorted = sample.table, sample.total_weight, None
     if table.n_columns >= COLUMNS_A_DRAW * limits.max_features and not table.is_sparse:
         table.require_finite(allow_nan=True)
@@ -150,39 +163,41 @@ def pose(sample: Sample, criterion: str, limits: Limits, directions: np.ndarray 
 
 def sort_columns(table: Table, ids: np.ndarray, threads: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the columns and their items, for the rows `ids`. See src/kernels/tree/items.pxi."""
-    n_rows, n_columns = table.n_rows, table.n_columns
+    n_rows, n_columns, n_levels = table.n_rows, table.n_columns, table.n_levels
     places = None
     if len(ids) < n_rows:
         places = np.full(n_rows, -1, np.int32)
         places[ids] = np.arange(len(ids))
-    columns = np.zeros(n_columns, COLUMN)
-    items = np.empty(table.values.size + n_columns , np.uint64)
-    n_levels = table.n_levels
-    spare_bytes = 2 * n_columns + 24  # a row, for all threads together
-    threads = min(threads, spare_bytes // 16)
-    crew = Crew(lambda _: Sorter(items, columns, n_levels, places, n_rows), threads)
+    columns = np.empty(n_columns, COLUMN)
+    items = np.empty(table.values.size + n_columns, np.uint64)  # what stays unused is never touched
+    scratch = SCRATCH_A_ROW + SCRATCH_A_CELL * n_columns
+    threads = min(threads, scratch // (2 * items.itemsize))  # each needs a column of values and one of items
 
     if table.is_sparse:
         by_column = table.values.tocsc()
         rows, bounds = by_column.indices.astype(np.int32, copy=False), by_column.indptr.astype(np.int64)
-        width = -(-n_columns // max(4 * threads, by_column.nnz // CELLS_SORTED_AT_ONCE))
+        width = math.ceil(n_columns / max(TASKS_A_THREAD * threads, by_column.nnz / CELLS_SORTED_AT_ONCE))
 
         def sort(sorter: Sorter, first: int) -> bool:
             edges = bounds[first : first + width + 1]
             return sorter.sort_sparse(by_column.data, rows, edges, first, edges[0] + first)
     else:
-        # Columns are read out of X a cache line at a time, if that fits the memory and keeps threads busy.
-        size = np.dtype(float_dtype(table.values.dtype)).itemsize
-        width = min(CACHE_LINE, spare_bytes // threads - 8) // size
-        width = max(1, min(width, CELLS_SORTED_AT_ONCE // n_rows))
-        width = -(-n_columns // (threads * -(-n_columns // (threads * width))))
-        if n_rows * n_columns < CELLS_WORTH_A_THREAD:
-            width = n_columns
+        width = _block_width(table, threads, scratch // threads - items.itemsize)
 
         def sort(sorter: Sorter, first: int) -> bool:
             block = table.column_block(slice(first, first + width))
             return sorter.sort_dense(block, first, first * (n_rows + 1))
 
+    crew = Crew(lambda _: Sorter(items, columns, n_levels, places, n_rows), threads)
     if not all(crew.do_each(sort, [(first,) for first in range(0, n_columns, width)])):
         table.require_finite(allow_nan=True)
     return columns, items
+
+
+def _block_width(table: Table, threads: int, scratch: int) -> int:
+    """How many columns to read at once: a cache line's worth, if `scratch` bytes a row allow it."""
+    cell_size = np.dtype(float_dtype(table.values.dtype)).itemsize
+    widest = min(min(CACHE_LINE, scratch) // cell_size, CELLS_SORTED_AT_ONCE // table.n_rows)
+    widest = max(widest, CELLS_WORTH_A_THREAD // table.n_rows, 1)
+    turns = math.ceil(table.n_columns / (threads * widest))
+    return math.ceil(table.n_columns / (threads * turns))  # the same for every thread

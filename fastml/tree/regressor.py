@@ -12,7 +12,7 @@ from fastml.tree.problem import Sample
 from fastml.tree.structure import Tree
 from fastml.tree.tables import Table
 
-LARGEST_TARGET = 1e140  # squares of it still add up
+LARGEST_TARGET = 1e100  # its square, times the weights, still fits a float
 
 
 class DecisionTreeRegressor(RegressorMixin, CartEstimator):

@@ -160,7 +160,10 @@ class Tree:
         """The node at which each row ends. If given, `totals` gains each row's values, a column a slot."""
         walker, n_rows = self.walker, table.n_rows
         reached = np.empty(n_rows, np.int64)
-        step = min(BLOCK_ROWS, int((SPARSE_BLOCK_CELLS if table.is_sparse else BLOCK_CELLS) / table.cells_per_row) + 1)
+        step = min(
+            BLOCK_ROWS,
+            int((SPARSE_BLOCK_CELLS if table.is_sparse else BLOCK_CELLS) / table.cells_per_row) + 1,
+        )
 
         def walk_block(start: int) -> None:
             span = slice(start, start + step)

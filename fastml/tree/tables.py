@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 import narwhals as nw
@@ -12,6 +13,8 @@ from fastml.inputs import Features, read_features
 from fastml.inputs.frames import as_frame, column_names, column_numbers
 from fastml.inputs.targets import _is_missing
 from fastml.tree.categories import Column, encode, holds_words, select_columns
+
+ROWS_WORTH_A_COPY = 1 << 14
 
 Categories = list[np.ndarray | None]
 
@@ -74,34 +77,46 @@ class Table(Features):
         block = self.block(rows)
         if isinstance(block, np.ndarray):
             return block
-        parts = (block.data, None), (block.indices, np.int32), (block.indptr, np.int64)
-        return tuple(np.ascontiguousarray(*part) for part in parts)
+        values, columns = np.ascontiguousarray(block.data), np.ascontiguousarray(block.indices, np.int32)
+        return values, columns, block.indptr.astype(np.int64)
 
 
 def read_table(X: Any, categorical_features: Any) -> Table:
     """Read training rows, and find the levels of their category columns."""
     by_dtype = isinstance(categorical_features, str)
-    named = not by_dtype and categorical_features is not None and len(categorical_features) > 0
-    columns, names = _split(X, named)
+    is_named = not by_dtype and categorical_features is not None and len(categorical_features) > 0
+    columns, names = _split(X, has_categories=is_named)
     if not columns:
         return _read_numbers(X)
-    if named:
-        mask = select_columns(categorical_features, len(columns), names).tolist()
+    if is_named:
+        is_category = select_columns(categorical_features, len(columns), names).tolist()
     else:
-        mask = [by_dtype and holds_words(column) for column in columns]
-    return _join(columns, names, lambda position: encode(columns[position]) if mask[position] else None)
+        is_category = [by_dtype and holds_words(column) for column in columns]
+
+    categories: Categories = [None] * len(columns)
+    arrays = []
+    for position, column in enumerate(columns):
+        if is_category[position]:
+            categories[position], codes = encode(column)
+            arrays.append(codes)
+        else:
+            arrays.append(_numbers(column, position))
+    return Table(Columns(arrays), names, categories if any(is_category) else None)
 
 
 def read_rows(X: Any, categories: Categories | None, check: Callable[[int, Any], None]) -> Table:
     """Read rows for a fitted tree, matching categories by value. `check` is given the width and names."""
-    columns, names = _split(X, categories is not None)
+    columns, names = _split(X, has_categories=categories is not None)
     if not columns:
         table = _read_numbers(X)
         check(table.n_columns, table.names)
         return table
     check(len(columns), names)
-    known = categories or [None] * len(columns)
-    return _join(columns, names, lambda at: None if known[at] is None else encode(columns[at], known[at]))
+    arrays = [
+        _numbers(column, position) if levels is None else encode(column, levels)[1]
+        for position, (column, levels) in enumerate(zip_longest(columns, categories or []))
+    ]
+    return Table(Columns(arrays), names, categories)
 
 
 def _read_numbers(X: Any) -> Table:
@@ -115,16 +130,16 @@ def _split(X: Any, has_categories: bool) -> tuple[list[Column], np.ndarray | Non
         return [], None
     if sparse.issparse(X):
         if has_categories:
-            raise ValueError(
-                "categorical_features cannot be used with sparse X. Pass a dense array or frame."
-            )
+            raise ValueError("categorical_features cannot be used with sparse X. Pass a dense table.")
+        return [], None
+    if not has_categories and _is_small_plain_frame(X):
         return [], None
     if (frame := as_frame(X)) is not None:
         dtypes = set(frame.schema.dtypes())
         is_matrix = len(dtypes) == 1 and dtypes.pop().is_numeric() and not has_categories
-        return (
-            ([], None) if is_matrix or not len(frame) else (list(frame.iter_columns()), column_names(frame))
-        )
+        if is_matrix or not len(frame):
+            return [], None
+        return list(frame.iter_columns()), column_names(frame)
     values = np.where(X.mask, np.array(None), X.data) if np.ma.is_masked(X) else np.asarray(X)
     if values.dtype.kind in "US" and not isinstance(X, np.ndarray):
         values = np.array(X, dtype=object)  # NumPy would spell the numbers among the words
@@ -133,15 +148,15 @@ def _split(X: Any, has_categories: bool) -> tuple[list[Column], np.ndarray | Non
     return list(values.T), None
 
 
-def _join(columns: list[Column], names: np.ndarray | None, coded: Callable[[int], Any]) -> Table:
-    """`coded(position)` gives a category column's levels and codes, and None for a numeric one."""
-    pairs = [coded(position) or (None, _numbers(column, position)) for position, column in enumerate(columns)]
-    categories = [levels for levels, _ in pairs]
-    has_categories = any(levels is not None for levels in categories)
-    return Table(Columns([values for _, values in pairs]), names, categories if has_categories else None)
+def _is_small_plain_frame(X: Any) -> bool:
+    """True for a pandas frame of NumPy numbers that takes less time to copy whole than to take apart."""
+    if not nw.dependencies.is_pandas_dataframe(X) or len(X) > ROWS_WORTH_A_COPY:
+        return False
+    return all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in set(X.dtypes))
 
 
 def _numbers(column: Column, position: int) -> np.ndarray:
+    """A numeric column in its own memory and dtype, unless it has missing values to turn into NaN."""
     try:
         values = column.to_numpy() if isinstance(column, nw.Series) else column
         if values.dtype.kind in "fiub":

@@ -90,7 +90,9 @@ def test_tree_arrays_are_scikit_learns(rng):
     )
     for name in [*names.split(), "node_count", "n_leaves", "max_depth", "n_classes", "max_n_classes"]:
         np.testing.assert_allclose(getattr(ours.tree_, name), getattr(theirs.tree_, name), err_msg=name)
-    assert (ours.decision_path(X) != theirs.decision_path(X)).nnz == 0
+    np.testing.assert_array_equal(ours.tree_.apply(X), theirs.tree_.apply(X))
+    np.testing.assert_allclose(ours.tree_.predict(X), theirs.tree_.predict(X))
+    assert (ours.tree_.decision_path(X) != theirs.decision_path(X)).nnz == 0
     np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X))
     with pytest.raises(ValueError, match="read-only"):
         ours.tree_.threshold[0] = 0

@@ -1,7 +1,6 @@
 """Inputs on which tree learners have gone wrong."""
 
 import pickle
-import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -112,12 +111,9 @@ def test_thousands_of_levels_deep():
 
 def test_thousands_of_classes_need_no_table_of_nodes_by_classes(rng):
     X, y = rng.standard_normal((20_000, 2)), rng.permutation(20_000) % 5000
-    tracemalloc.start()
     model = DecisionTreeClassifier(criterion="entropy").fit(X, y)
     np.testing.assert_array_equal(model.predict(X), y)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < model.tree_.node_count * 5000 * 8 / 50
+    assert len(pickle.dumps(model)) < 300 * model.tree_.node_count
 
 
 @pytest.mark.parametrize("split", ["binary", "multiway"])

@@ -75,7 +75,14 @@ def test_random_trees_describe_their_rows_and_follow_the_seed(rng, criterion, n_
 
 
 @each_criterion
-@pytest.mark.parametrize("options", [{}, {"splitter": "random"}, {"categorical_features": [1], "categorical_split": "multiway", "max_leaf_nodes": 50}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"splitter": "random"},
+        {"categorical_features": [1], "categorical_split": "multiway", "max_leaf_nodes": 50},
+    ],
+)
 def test_columns_sorted_on_the_spot(rng, criterion, n_classes, options):
     """One column in 36 is drawn, and most are constant: growth must go on until the rows are told apart."""
     X = np.hstack([mixed_columns(rng, 60), np.ones((60, 30))])

@@ -256,13 +256,18 @@ cdef inline int64_t position_of(const Split* split) noexcept nogil:
     return (<int64_t>split.cut + split.common_left) * MOST_ORDERINGS + split.variant
 
 
+cdef inline int64_t number_at(const int64_t* numbers, Item item, Py_ssize_t stride) noexcept nogil:
+    """The test lets the compiler make a copy of each loop for one output, with no multiplication."""
+    return numbers[place_of(item) * stride] if stride > 1 else numbers[place_of(item)]
+
+
 cdef inline int64_t sum_at(
     const Item* items, Py_ssize_t count, const int64_t* numbers, Py_ssize_t stride
 ) noexcept nogil:
     cdef int64_t total = 0
     cdef Py_ssize_t i
     for i in range(count):
-        total += numbers[place_of(items[i]) * stride] if stride > 1 else numbers[place_of(items[i])]
+        total += number_at(numbers, items[i], stride)
     return total
 
 

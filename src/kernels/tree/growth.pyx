@@ -118,7 +118,8 @@ cdef class Grower:
         cdef Node* node = &parent.node
         if not self.searcher.choose(node):
             return None
-        return self.criterion.true_gain(node, node.spans[node.chosen].best.gain), self.searcher.count_children(node)
+        gain = self.criterion.true_gain(node, node.spans[node.chosen].best.gain)
+        return gain, self.searcher.count_children(node)
 
     def divide(self, OpenNode parent):
         """Make the children, and say whether any of them is open."""

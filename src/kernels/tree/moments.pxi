@@ -112,7 +112,7 @@ cdef class Moments(Numbers):
         for output in range(n_outputs):
             amounts, total, rises = self.node.rows.amounts + output, 0, 0
             for i in range(count):
-                amount = amounts[place_of(items[i]) * n_outputs] if n_outputs > 1 else amounts[place_of(items[i])]
+                amount = number_at(amounts, items[i], n_outputs)
                 total += amount
                 rises += max(amount, 0)
             furthest = max(self.near[output] + rises, rises - total - self.near[output])
