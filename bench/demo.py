@@ -66,9 +66,7 @@ def run(library: str, trial: Trial) -> tuple[float, list[float]]:
 def main() -> None:
     warnings.simplefilter("ignore", ConvergenceWarning)
     print("Best time to fit and predict. Scores are on held-out rows: accuracy, or R2 for LinearRegression.")
-    print(
-        "'first call' is what fastml's first run took extra, to compile kernels or load them.\n"
-    )
+    print("'first call' is what fastml's first run took extra, to compile kernels or load them.\n")
     print(f"{'':40}{'fastml':>20}{'scikit-learn':>20}")
     print(ROW.format("", "table", "score", "time", "score", "time", "speed-up", "first call"))
     for trial in trials():

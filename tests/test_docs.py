@@ -8,7 +8,9 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = {
-    page.name: re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+    page.name: re.findall(
+        r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
+    )
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 }
 

@@ -1,9 +1,13 @@
 """Runs epochs: owns the packed weights, the optimiser's moments and the work space."""
 
+import time
+from bisect import bisect_right
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
+from fastml.backends.pacing import Pacer
 from fastml.backends.threads import run_each
 from fastml.kernels.network.activations import Dropout
 from fastml.kernels.network.gradient import Learner
@@ -16,11 +20,12 @@ from fastml.kernels.tile import aligned_zeros, lane_count
 from fastml.neural_network.feed import Feed, Lesson
 from fastml.neural_network.packing import Layout, Model, Weights, layout_for
 
-# Work is counted in a forward pass's multiplications. A core trains on about fifty a nanosecond.
-LEAST_SHARE_WORK = 600_000  # with less for each thread in a slice, waiting for each other outweighs the gain
-LEAST_TEAM_WORK = 20_000_000  # with less in an epoch, so does waking the threads
-CALL_WORK = 4_000_000_000
+# Work is counted in a forward pass's multiplications. A core trains on about 25 a nanosecond.
 STEP_WORK_PER_WEIGHT = 20
+CALL_WORK = 4_000_000_000
+TRIAL_WORK = 40_000_000  # enough to time; an epoch of less would not repay the waking of threads
+# A thread's part of a slice: the least that can pay, what usually pays, and what always does.
+LEAST_SHARE_WORK, USUAL_SHARE_WORK, AMPLE_SHARE_WORK = 100_000, 600_000, 10_000_000
 LEAST_SLICE_ROWS, MOST_SLICE_ROWS, SLICE_CELLS = 256, 2048, 1 << 16
 
 
@@ -50,11 +55,14 @@ class Trainer:
 
         row_work = layout.products_per_row(features.cells_per_row)
         row_work += STEP_WORK_PER_WEIGHT * self.network.weights.size / self.batch_size
-        self.call_rows = slice_rows * max(1, int(CALL_WORK / (row_work * slice_rows)))
-        shares = int(row_work * slice_rows / LEAST_SHARE_WORK) if row_work * n_rows > LEAST_TEAM_WORK else 1
-        self.shares = max(1, min(threads, shares))
+        slice_work = row_work * slice_rows
+        self.call_slices = max(1, int(CALL_WORK / slice_work))
+        sizes = _team_sizes(slice_work, threads if row_work * n_rows > TRIAL_WORK else 1)
+        first = max(0, bisect_right(sizes, slice_work / USUAL_SHARE_WORK) - 1)
+        self.pacer = Pacer(sizes, first, trial_steps=max(4, int(TRIAL_WORK / slice_work)))
+        self.weight_bounds = {size: _weight_bounds(layout, size) for size in sizes}
         self.pending = layout.pack(None)
-        self.work = _workspace(layout, slice_rows, self.shares, in_bfloat16)
+        self.work = _workspace(layout, slice_rows, sizes[-1], in_bfloat16)
 
     def run_epoch(self, optimizer: Optimizer, steps_before: int, key: int | None, dropout: Dropout) -> float:
         """Learn from every row once, shuffled by `key`. Returns the mean of the batches' penalised losses."""
@@ -69,15 +77,28 @@ class Trainer:
             batch_weights = np.add.reduceat(feed.weights[rows], self.batch_starts, dtype=float)
         for examples, order, start, stop in stretches:
             epoch = Epoch(order, self.batch_size, batch_weights, steps_before, dropout)
-            for first in range(start, stop, self.call_rows):
-                last, team = min(first + self.call_rows, stop), new_team(self.shares)
-                join = partial(train, self.network, learner, examples, epoch, self.work, first, last, team)
-                run_each(join, range(self.shares), self.shares)
+            self._learn(partial(train, self.network, learner, examples, epoch), start, stop)
         with np.errstate(over="ignore", invalid="ignore"):  # callers look at the result
             return float(self.work.losses.sum() + self.penalties.sum() / 2) / len(rows)
 
+    def _learn(self, kernel: Callable, start: int, stop: int) -> None:
+        while start < stop:
+            size, most_slices = self.pacer.size, min(self.pacer.steps_left, self.call_slices)
+            work, began = self.work._replace(weight_bounds=self.weight_bounds[size]), time.perf_counter()
+            join = partial(kernel, work, start, stop, most_slices, new_team(size))
+            start, n_slices = run_each(join, range(size), size)[0]
+            self.pacer.record(n_slices, time.perf_counter() - began)
+
     def weights(self) -> Weights:
         return self.layout.unpack(self.network.weights)
+
+
+def _team_sizes(slice_work: float, threads: int) -> list[int]:
+    """The sizes worth trying, each about twice the one before."""
+    sizes = [max(1, min(threads, int(slice_work / LEAST_SHARE_WORK)))]
+    while sizes[0] > 1 and slice_work / sizes[0] < AMPLE_SHARE_WORK:
+        sizes.insert(0, sizes[0] // 2)
+    return sizes
 
 
 def _workspace(layout: Layout, slice_rows: int, shares: int, in_bfloat16: bool) -> Workspace:
@@ -97,7 +118,7 @@ def _workspace(layout: Layout, slice_rows: int, shares: int, in_bfloat16: bool) 
         sheets=aligned_zeros((shares, *layout.sheet_shape), dtype),
         turned=aligned_zeros((shares, widest, panel_width), dtype),
         operands=operands,
-        weight_bounds=_weight_bounds(layout, shares),
+        weight_bounds=None,
     )
 
 

@@ -24,8 +24,9 @@ needs_bfloat16 = pytest.mark.skipif(not HAS_BFLOAT16, reason="the processor has 
 
 @pytest.fixture
 def eager_threads(monkeypatch):
-    monkeypatch.setattr(trainer, "LEAST_TEAM_WORK", 0)
+    monkeypatch.setattr(trainer, "TRIAL_WORK", 0)
     monkeypatch.setattr(trainer, "LEAST_SHARE_WORK", 1000)
+    monkeypatch.setattr(trainer, "USUAL_SHARE_WORK", 1000)
 
 
 @pytest.fixture

@@ -64,12 +64,16 @@ def train(
     work: Workspace,
     start: int,
     stop: int,
+    most_slices: int,
     team: np.ndarray,
     member: int,
-) -> None:
-    """Learn from `epoch.order[start:stop]`. Each member of the team calls this."""
+) -> tuple[int, int]:
+    """Learn from `epoch.order[start:stop]`. Each member of the team calls this.
+
+    Returns the position reached and the number of slices taken.
+    """
     caller_mode, optimizer, n_shares, phase = flush_subnormals(), learner.optimizer, team.shape[0], 0
-    while start < stop:
+    while start < stop and phase < 2 * most_slices:
         batch = start // epoch.batch_size
         batch_start = batch * epoch.batch_size
         batch_stop = minimum(batch_start + epoch.batch_size, epoch.order.shape[0])
@@ -95,6 +99,7 @@ def train(
             phase += 1
         start = end
     set_float_mode(caller_mode)
+    return start, phase // 2
 
 
 @formula
@@ -108,7 +113,7 @@ def _find_deltas(
     stop: Block,
     share: Block,
 ) -> None:
-    own = _own_rows(stop - start, share, n_shares=work.sheets.shape[0])
+    own = _own_rows(stop - start, share, n_shares=work.weight_bounds.shape[0] - 1)
     part = Slice(examples.X, epoch.order[start:][own], work.units[own], work.deltas[own])
     operands = work.operands.of_share(share)
     dropout = epoch.dropout._replace(key=epoch.dropout.key + start + own.start)
