@@ -28,7 +28,7 @@ from fastml.neighbors.scans import Lookup, Route, SparseScan
 LEAST_BLOCK_TIME = 1e5  # below this, waking a thread costs more than it saves
 MOST_BLOCK_TIME = 3e8  # above this, Ctrl-C would wait
 QUERY_TIME, NEIGHBOR_TIME = 100, 40  # beyond the route's own cost
-EFFICIENT_BLOCK = 96  # queries enough to hide a scan's reading of the rows
+EFFICIENT_BLOCK = 240  # queries enough to hide a scan's reading of the rows
 USUAL_BLOCK_CELLS, MOST_BLOCK_CELLS = 1 << 15, 1 << 18  # of queries and lists
 USUAL_BLOCK_COUNT = 16
 FIRST_RADIUS_PLACES = 256

@@ -10,6 +10,7 @@ from fastml.kernels.neighbors.scan import STRIP, scan, scattering_step, select
 from fastml.kernels.neighbors.shortlist import LANES, Shortlists
 from fastml.kernels.neighbors.sparse import QueryTable, SparseRows, scan_sparse
 from fastml.kernels.tile import round_up
+from fastml.neighbors import costs
 
 
 class Route(Protocol):
@@ -20,19 +21,10 @@ class Route(Protocol):
 
     @property
     def cost(self) -> float:
-        """About how many nanoseconds a query takes. Counted, never timed, so that choices repeat."""
+        """About how many nanoseconds a query takes."""
 
     def search(self, metric: Metric, queries: Any, lists: Shortlists) -> Any:
         """Fill the lists of a block of queries: CSR where X is, else dense, in float64 and C order."""
-
-
-def strip_cost(n_columns: int) -> float:
-    """Of measuring a strip of rows that is in the cache."""
-    return 2 + n_columns
-
-
-def plain_cost(X: np.ndarray) -> float:
-    return len(X) / STRIP * strip_cost(X.shape[1])
 
 
 class PlainScan(NamedTuple):
@@ -40,7 +32,7 @@ class PlainScan(NamedTuple):
 
     @property
     def cost(self) -> float:
-        return plain_cost(self.X)
+        return costs.measuring_all(self.X)
 
     def search(self, metric: Metric, queries: np.ndarray, lists: Shortlists) -> None:
         panel, rows = np.empty((round_up(self.X.shape[1], LANES), STRIP)), np.empty(STRIP, np.int64)

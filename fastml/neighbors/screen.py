@@ -1,6 +1,5 @@
 """The screened scan: coding the training rows, and searching them. docs/neighbors.md has the proof."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -19,11 +18,12 @@ from fastml.kernels.neighbors.screen import (
     pack,
     screened_scan,
 )
-from fastml.kernels.neighbors.shortlist import LANES, Shortlists
+from fastml.kernels.neighbors.shortlist import Shortlists
 from fastml.kernels.processor import TILE_ROWS
 from fastml.kernels.tile import aligned_zeros, round_up
 from fastml.kernels.vector.integer import HAS_BYTE_DOT
-from fastml.neighbors.scans import PlainScan, plain_cost
+from fastml.neighbors import costs
+from fastml.neighbors.scans import PlainScan
 
 FRAME_SAMPLE = 64
 CODE_ALIGNMENT = 8  # columns: whole words, and whole vectors on every processor
@@ -58,9 +58,11 @@ class ScreenedScan(NamedTuple):
     def probed(self, metric: Metric, probes: np.ndarray, lists: Shortlists) -> "ScreenedScan":
         """The same route, its cost including the survivors and the plain scans that these queries need."""
         sieves = self.search(metric, probes, lists)
-        measuring = sieves.counts.sum() * survivor_cost(self.X)
-        rescanning = np.count_nonzero(sieves.terms[2] == GAVE_UP) * plain_cost(self.X)
-        return self._replace(cost=self.cost + float(measuring + rescanning) / len(probes))
+        measuring = sieves.counts.sum() * costs.survivor(self.X)
+        rescanning = np.count_nonzero(sieves.terms[2] == GAVE_UP) * costs.measuring_all(self.X)
+        return self._replace(
+            cost=self.cost + costs.listing(lists) + float(measuring + rescanning) / len(probes)
+        )
 
 
 def code_types(n_columns: int) -> list[type]:
@@ -68,25 +70,9 @@ def code_types(n_columns: int) -> list[type]:
     return [np.int8, np.int16] if HAS_BYTE_DOT and n_columns <= MOST_BYTE_COLUMNS else [np.int16]
 
 
-def sifting_cost(X: np.ndarray, code_type: type) -> float:
-    return len(X) / (2 * LANES) * (0.45 + 0.13 * _count_words(X, code_type))
-
-
-def survivor_cost(X: np.ndarray) -> float:
-    return 12 + X.shape[1] / 4
-
-
-def least_screen_cost(X: np.ndarray, code_type: type, k: int) -> float:
-    """With no error at all, the i-th row survives with the chance k / i, or a little more in batches."""
-    batch = k + BATCH / 2
-    return sifting_cost(X, code_type) + (
-        PANEL_ROWS + batch * math.log(1 + len(X) / (batch + PANEL_ROWS))
-    ) * survivor_cost(X)
-
-
 def build_screen(metric: Metric, X: np.ndarray, code_type: type, threads: int) -> ScreenedScan:
     frame, n_panels = _choose_frame(metric, X), -(-len(X) // PANEL_ROWS)
-    panels = aligned_zeros((n_panels, _count_words(X, code_type), PANEL_ROWS), np.int32)
+    panels = aligned_zeros((n_panels, count_words(X, code_type), PANEL_ROWS), np.int32)
     terms = aligned_zeros((n_panels, 2, PANEL_ROWS), np.float32)
     offset = BYTE_OFFSET if code_type is np.int8 else 0
 
@@ -102,10 +88,10 @@ def build_screen(metric: Metric, X: np.ndarray, code_type: type, threads: int) -
     screen = Screen(
         panels, terms, offset, frame.unit, error_ratio, length_ratio, usual_length, scattering_step(n_panels)
     )
-    return ScreenedScan(X, frame, screen, sifting_cost(X, code_type))
+    return ScreenedScan(X, frame, screen, costs.sifting_all(X, panels.shape[1]))
 
 
-def _count_words(X: np.ndarray, code_type: type) -> int:
+def count_words(X: np.ndarray, code_type: type) -> int:
     return -(-X.shape[1] * np.dtype(code_type).itemsize // 4)
 
 

@@ -8,9 +8,12 @@ import numpy as np
 from fastml.backends.rows import split_rows
 from fastml.backends.threads import run_each
 from fastml.kernels.neighbors.metrics import Metric
+from fastml.kernels.neighbors.scan import STRIP
 from fastml.kernels.neighbors.shortlist import Shortlists
 from fastml.kernels.neighbors.tree import FAN_OUT, WIDEST_STRIP, Nodes, fill_nodes, search_tree, split_nodes
-from fastml.kernels.tile import round_up
+from fastml.neighbors import costs
+
+LEAST_LEAF_SIZE = 96  # a strip of rows costs no more than a node, so smaller leaves only add nodes
 
 
 class Tree(NamedTuple):
@@ -21,7 +24,9 @@ class Tree(NamedTuple):
 
     @property
     def most_steps(self) -> int:
-        return int(np.count_nonzero(np.diff(self.nodes.edges)))
+        return len(self.nodes.edges) + int(
+            np.sum(-(-np.diff(self.nodes.edges) // STRIP), where=self.nodes.children == 0)
+        )
 
     def search(self, metric: Metric, queries: np.ndarray, lists: Shortlists) -> int:
         path, gaps = np.empty(self.depth, np.int64), np.empty((self.depth, FAN_OUT))
@@ -30,17 +35,12 @@ class Tree(NamedTuple):
     def probed(self, metric: Metric, probes: np.ndarray, lists: Shortlists) -> "Tree":
         """The same route, with the cost of the steps that these queries take."""
         steps = self.search(metric, probes, lists) / len(probes)
-        return self._replace(cost=(1 + steps) * step_cost(self.X))
-
-
-def step_cost(X: np.ndarray) -> float:
-    """Of opening a node or measuring a leaf."""
-    return 25 + 0.5 * X.shape[1] * X.itemsize
+        return self._replace(cost=(1 + steps) * costs.tree_step(self.X) + costs.listing(lists))
 
 
 def build_tree(X: np.ndarray, leaf_size: int, threads: int) -> Tree:
     n_rows, n_columns = X.shape
-    order, leaf_size = np.arange(n_rows), round_up(leaf_size, WIDEST_STRIP)
+    order, leaf_size = np.arange(n_rows), max(leaf_size, LEAST_LEAF_SIZE)
     levels = _grow(X, order, leaf_size, threads)
     edges = np.concatenate(levels)
     is_inner = np.diff(edges) > leaf_size

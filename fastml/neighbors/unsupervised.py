@@ -22,7 +22,7 @@ class NearestNeighbors(NeighborsEstimator):
         The route, which never changes the answer. "auto" measures the data. "ball_tree" runs the k-d tree.
         Sparse rows, and the cosine and precomputed metrics, are always scanned.
     leaf_size : int, default=30
-        The most rows in a leaf of the tree, rounded up to a multiple of 32.
+        The most rows in a leaf of the tree, if above 96.
     metric : str, default="minkowski"
         "euclidean", "manhattan", "chebyshev", "minkowski", "cosine", "hamming", "haversine" or
         "precomputed", or scikit-learn's other names for them.

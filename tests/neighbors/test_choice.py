@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from fastml.neighbors import NearestNeighbors
-from fastml.neighbors.scans import plain_cost
+from fastml.neighbors.costs import measuring_all
 from tests.neighbors.plain import assert_exact
 
 
@@ -46,7 +46,7 @@ def test_three_distinct_points_cost_no_more_than_a_plain_scan_or_so(algorithm, r
     X = rng.normal(size=(3, 8))[rng.integers(3, size=200_000)]
     model = NearestNeighbors(algorithm=algorithm).fit(X)
     assert_exact(model, X, np.vstack([X[:3], rng.normal(size=(3, 8))]), 10)
-    assert model.index_.route.cost < 3 * plain_cost(X)
+    assert model.index_.route.cost < 3 * measuring_all(X)
 
 
 @pytest.mark.parametrize(

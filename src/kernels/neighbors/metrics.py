@@ -73,7 +73,8 @@ class Metric(NamedTuple):
 
 
 class Precomputed(Metric):
-    pass
+    def finish(self, total: Block) -> Block:
+        return abs(total)  # −0 becomes 0
 
 
 class Manhattan(Metric):

@@ -1,13 +1,13 @@
 """The plain scan, which measures every row, and the same for distances that are given."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from fastml.kernels.compiling import kernel
 from fastml.kernels.neighbors.metrics import Metric, measure
 from fastml.kernels.neighbors.shortlist import LANES, Shortlists, clear, offer
+from fastml.kernels.tile import CACHE_LINE_BYTES
 from fastml.kernels.vector import (
     Array,
     formula,
@@ -16,6 +16,7 @@ from fastml.kernels.vector import (
     load_clipped,
     maximum,
     minimum,
+    prefetch,
     span,
     stack,
     store,
@@ -42,16 +43,24 @@ def scattering_step(count: int) -> int:
 
 
 @formula
-def gather(X: Array, rows: Array, panel: Array, first: Any) -> None:
-    """Transpose a vector's worth of `X[rows[first:]]` into `panel[:, first:]`, whose height is padded."""
-    like = zeros(np.float64)
-    points = [X[rows[minimum(first + r, rows.shape[0] - 1)]] for r in range(LANES)]
+def gather(X: Array, rows: Array, panel: Array) -> None:
+    """panel = X[rows].T, in float64. Its height is padded to whole vectors."""
+    like, whole = zeros(np.float64), X.shape[1] // LANES * LANES
+    for first in span(0, panel.shape[1], LANES):
+        points = [X[rows[minimum(first + r, rows.shape[0] - 1)]] for r in range(LANES)]
+        for column in span(0, whole, LANES):
+            store(panel, (column, first), transpose(stack([load(like, point, column) for point in points])))
+        with when(whole < X.shape[1]):
+            square = stack([load_clipped(like, point, whole) for point in points])
+            store(panel, (whole, first), transpose(square))
 
-    whole = X.shape[1] // LANES * LANES
-    for column in span(0, whole, LANES):
-        store(panel, (column, first), transpose(stack([load(like, point, column) for point in points])))
-    with when(whole < X.shape[1]):
-        store(panel, (whole, first), transpose(stack([load_clipped(like, point, whole) for point in points])))
+
+@formula
+def fetch(values: Array) -> None:
+    """Prefetch all of a run of adjacent values."""
+    for position in span(0, values.shape[0], CACHE_LINE_BYTES // values.dtype.itemsize):
+        prefetch(values, position)
+    prefetch(values, values.shape[0] - 1)
 
 
 @kernel
@@ -67,17 +76,18 @@ def scan(
     """Offer every row to every query, a strip at a time. `panel` and `rows`, STRIP wide, are scratch."""
     for query in range(len(queries)):
         clear(metric, lists, query)
-    n_strips, strip = -(-len(X) // STRIP), 0
+    n_strips, first = -(-len(X) // STRIP), 0
     for _ in range(n_strips):
-        count = min(STRIP, len(X) - strip * STRIP)
+        count, following = min(STRIP, len(X) - first), (first + step * STRIP) % (n_strips * STRIP)
         for position in range(count):
-            rows[position] = strip * STRIP + position
-        for first in range(0, STRIP, LANES):
-            gather(X, rows[:count], panel, first)
+            rows[position] = first + position
+        gather(X, rows[:count], panel)
+        for row in range(following, min(following + STRIP, len(X))):
+            fetch(X[row])
         for query in range(len(queries)):
             totals = measure(metric, zeros(np.float64, 1, STRIP_VECTORS), panel, 0, queries[query])
             offer(metric, lists, query, totals, rows[:count])
-        strip = (strip + step) % n_strips
+        first = following
 
 
 @kernel

@@ -12,7 +12,7 @@ import numpy as np
 from fastml.kernels.compiling import inline, kernel
 from fastml.kernels.neighbors.codes import Figures
 from fastml.kernels.neighbors.metrics import Buffer, Metric, measure
-from fastml.kernels.neighbors.scan import gather
+from fastml.kernels.neighbors.scan import fetch, gather
 from fastml.kernels.neighbors.shortlist import LANES, Shortlists, clear, offer
 from fastml.kernels.processor import TILE_ROWS, TILE_VECTORS
 from fastml.kernels.tile import copy_transposed, lane_count, multiply, zero_tile
@@ -27,8 +27,11 @@ from fastml.kernels.vector import (
     load_row,
     lowest_bit,
     maximum,
+    minimum,
+    span,
     sqrt,
     stack,
+    when,
     where,
     zeros,
 )
@@ -143,6 +146,19 @@ def _sift(screen: Screen, sieves: Sieves, panel: Block, column: Block, first: Bl
     return branch(~any_true(best > floors), lambda: first * 0, note_survivors)
 
 
+@formula
+def _fetch_share(screen: Screen, panel: Block, first: Block, n_queries: Block) -> None:
+    """Prefetch one tile's share of a panel, so that reading it overlaps the work on the panel before."""
+    n_words = screen.panels.shape[1]
+    share = n_words * TILE_ROWS // n_queries + 1
+    start = first // TILE_ROWS * share
+    for word in span(start, minimum(start + share, n_words)):
+        fetch(screen.panels[panel, word, :PANEL_ROWS])
+    with when(first == 0):
+        for term in range(2):
+            fetch(screen.terms[panel, term, :PANEL_ROWS])
+
+
 @inline
 def _measure_survivors(
     metric: Metric,
@@ -154,8 +170,7 @@ def _measure_survivors(
     count: int,
 ) -> None:
     rows = sieves.survivors[query, :count]
-    for first in range(0, BATCH, LANES):
-        gather(X, rows, sieves.panel, first)
+    gather(X, rows, sieves.panel)
     totals = measure(metric, zeros(np.float64, 1, BATCH_VECTORS), sieves.panel, 0, queries[query])
     offer(metric, lists, query, totals, rows)
 
@@ -180,7 +195,9 @@ def screened_scan(
         sieves.counts[query] = 0
     panel = n_given_up = 0
     for n_seen in range(len(screen.panels)):
+        following = (panel + screen.step) % len(screen.panels)
         for first in range(0, len(queries), TILE_ROWS):
+            _fetch_share(screen, following, first, len(queries))
             for column in range(0, PANEL_ROWS, TILE_WIDTH):
                 flags = _sift(screen, sieves, panel, column, first)
                 while flags:
@@ -188,9 +205,9 @@ def screened_scan(
                     flags &= flags - 1
                     while mask:
                         count = sieves.counts[query] = sieves.counts[query] + 1
-                        sieves.survivors[query, (count - 1) % BATCH] = (
-                            panel * PANEL_ROWS + column + lowest_bit(mask)
-                        )
+                        row = panel * PANEL_ROWS + column + lowest_bit(mask)
+                        sieves.survivors[query, (count - 1) % BATCH] = row
+                        fetch(X[row])
                         mask &= mask - 1
                         if count % BATCH:
                             continue
@@ -201,7 +218,7 @@ def screened_scan(
                         _tighten(metric, screen, sieves, query, lists.limits[query])
         if n_given_up == len(queries):
             break
-        panel = (panel + screen.step) % len(screen.panels)
+        panel = following
     for query in range(len(queries)):
         count = sieves.counts[query] % BATCH
         if count:

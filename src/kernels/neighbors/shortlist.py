@@ -4,6 +4,7 @@ A short list stays sorted, by insertion without branches. A long one, or all wit
 rows are appended, and the pile is sorted and cut back to k whenever it reaches 2k.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from fastml.kernels.vector import (
     load,
     load_clipped,
     lowest_bit,
+    maximum,
     minimum,
     repeat,
     span,
@@ -89,17 +91,21 @@ def clear(metric: Metric, lists: Shortlists, query: Block) -> None:
 @formula
 def _insert(distances: Array, rows: Array, last: Block, distance: Block, row: Block) -> None:
     """Put an entry in its place among those up to `last`. Each that it precedes moves up one."""
-    new = full(zeros(np.float64), distance), full(zeros(np.int64), row)
+    like = zeros(np.int64)
+    keys = replace(distances, dtype=like.dtype)  # the bits of distances, never negative, sort as integers
+    key, row = full(like, distance.view(np.int64)), full(like, row)
 
     def update(vector: Block, carried: Block) -> Block:
-        old = load(new[0], distances, vector * LANES), load(new[1], rows, vector * LANES)
-        moves = precedes(*new, *old)
-        later = [where(moves, held, entry) for held, entry in zip(old, new, strict=True)]
-        for array, held, before, moved in zip((distances, rows), old, carried.each_row(), later, strict=True):
-            store(array, vector * LANES, where(moves, shift_in(before.view(held.dtype), moved), held))
-        return stack([moved.view(np.int64) for moved in later])
+        place, (keys_before, rows_before) = vector * LANES, carried.each_row()
+        held_keys, held_rows = load(like, keys, place), load(like, rows, place)
+        moves = precedes(key, row, held_keys, held_rows)
+        later_keys, later_rows = maximum(held_keys, key), where(moves, held_rows, row)
+        # A `where` here would become a masked store, and the next insertion's load would stall on it.
+        store(keys, place, minimum(shift_in(keys_before, later_keys), held_keys))
+        store(rows, place, where(moves, shift_in(rows_before, later_rows), held_rows))
+        return stack([later_keys, later_rows])
 
-    repeat(last // LANES + 1, update, stack([entry.view(np.int64) for entry in new]))
+    repeat(last // LANES + 1, update, stack([key, row]))
 
 
 @routine
