@@ -11,7 +11,7 @@ import numpy as np
 from fastml.kernels.neighbors.metrics import Cosine, Euclidean, Metric
 from fastml.kernels.neighbors.shortlist import ANY_DISTANCE, MOST_KEPT_SORTED, Shortlists, empty_lists
 from fastml.neighbors import costs
-from fastml.neighbors.scans import PlainScan, Route
+from fastml.neighbors.scans import PlainScan, Route, in_row_order
 from fastml.neighbors.screen import build_screen, code_types, count_words, spread_rows
 from fastml.neighbors.tree import Tree, build_tree
 
@@ -85,7 +85,7 @@ class Chooser(NamedTuple):
 
     def scan(self, lists: Shortlists) -> tuple[Route, float]:
         """The coarsest screen that stays sharp, or else the plain scan, and its cost. Fills `lists`."""
-        X, scans = np.ascontiguousarray(self.X), self.scans()
+        X, scans = in_row_order(self.X, self.threads), self.scans()
         for kind, next_best in zip(filter(None, scans), list(scans.values())[1:], strict=True):
             screened = build_screen(self.metric, X, kind, self.threads).probed(
                 self.metric, self.probes, lists

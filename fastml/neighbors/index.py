@@ -19,6 +19,7 @@ from fastml.kernels.neighbors.shortlist import (
     Shortlists,
     empty_lists,
     sort_piles,
+    unload,
 )
 from fastml.neighbors.choice import choose_route
 from fastml.neighbors.metrics import check_block, on_sphere
@@ -128,25 +129,15 @@ class Index(NamedTuple):
     def _within(self, points: Any, radii: np.ndarray) -> Ragged:
         """Search with a little room, then again for the queries whose count shows that they need more."""
         lists = self._search(points, empty_lists(points.shape[0], UNLIMITED, radii, FIRST_RADIUS_PLACES))
-        counts, ends = lists.counts, np.cumsum(lists.counts)
-        found = Ragged(counts, np.empty(ends[-1]), np.empty(ends[-1], np.int64))
-
-        def keep(chosen: np.ndarray, part: Shortlists) -> None:
-            lines, places = np.nonzero(
-                np.arange(min(part.counts.max(), part.rows.shape[1])) < part.counts[:, None]
-            )
-            targets = (ends - counts)[chosen[lines]] + places
-            found.distances[targets], found.rows[targets] = (
-                part.distances[lines, places],
-                part.rows[lines, places],
-            )
-
-        keep(np.arange(len(counts)), lists)
+        counts, starts = lists.counts, np.cumsum(lists.counts) - lists.counts
+        found = Ragged(counts, np.empty(counts.sum()), np.empty(counts.sum(), np.int64))
+        unload(lists, starts, found.distances, found.rows)
         crowded = np.argsort(-counts)[: np.count_nonzero(counts > FIRST_RADIUS_PLACES)]
         while len(crowded):
             places = int(counts[crowded[0]])
             chosen, crowded = np.split(crowded, [1 + MOST_BLOCK_CELLS // (2 * places)])
-            keep(chosen, self._search(points[chosen], lists.like(chosen, places)))
+            again = self._search(points[chosen], lists.like(chosen, places))
+            unload(again, starts[chosen], found.distances, found.rows)
         return found
 
     def _search(self, points: Any, lists: Shortlists) -> Shortlists:

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from scipy import sparse
 
+from fastml.backends.rows import split_rows
+from fastml.backends.threads import run_each
 from fastml.kernels.neighbors.metrics import Metric
 from fastml.kernels.neighbors.scan import STRIP, scan, scattering_step, select
 from fastml.kernels.neighbors.shortlist import LANES, Shortlists
@@ -25,6 +27,19 @@ class Route(Protocol):
 
     def search(self, metric: Metric, queries: Any, lists: Shortlists) -> Any:
         """Fill the lists of a block of queries: CSR where X is, else dense, in float64 and C order."""
+
+
+def in_row_order(X: np.ndarray, threads: int) -> np.ndarray:
+    """X in C order, copied if need be: otherwise each cell of a row would cost a scan a cache miss."""
+    if X.flags.c_contiguous:
+        return X
+    copy = np.empty(X.shape, X.dtype)
+    run_each(
+        lambda rows: np.copyto(copy[rows], X[rows]),
+        split_rows(len(X), 4 * X.shape[1], 16 * X.shape[1]),
+        threads,
+    )
+    return copy
 
 
 class PlainScan(NamedTuple):

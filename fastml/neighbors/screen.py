@@ -78,7 +78,7 @@ def build_screen(metric: Metric, X: np.ndarray, code_type: type, threads: int) -
 
     def code_panels(part: slice) -> tuple[float, float]:
         rows = np.ascontiguousarray(X[part.start * PANEL_ROWS : part.stop * PANEL_ROWS])
-        return pack(*_encoded(metric, frame, rows, code_type), offset, panels[part], terms[part])
+        return pack(*_encoded(metric, frame, rows, code_type, offset), panels[part], terms[part])
 
     work = PANEL_ROWS * (X.shape[1] + 40)
     error_ratio, length_ratio = np.max(
@@ -95,11 +95,13 @@ def count_words(X: np.ndarray, code_type: type) -> int:
     return -(-X.shape[1] * np.dtype(code_type).itemsize // 4)
 
 
-def _encoded(metric: Metric, frame: Frame, X: np.ndarray, code_type: type) -> tuple[np.ndarray, np.ndarray]:
+def _encoded(
+    metric: Metric, frame: Frame, X: np.ndarray, code_type: type, offset: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
     """The rows' codes, as int32 words, and their figures."""
     codes: np.ndarray = np.empty((len(X), len(frame.centre)), code_type)
     figures = np.empty((len(X), len(Figures._fields)))
-    encode(metric, frame, X, codes, figures)
+    encode(metric, frame, X, offset, codes, figures)
     return codes.view(np.int32), figures
 
 

@@ -53,7 +53,7 @@ class Figures(NamedTuple):
 
 
 @formula
-def _encode_point(metric: Metric, frame: Frame, x: Array, code: Array, figures: Array) -> None:
+def _encode_point(metric: Metric, frame: Frame, x: Array, offset: Block, code: Array, figures: Array) -> None:
     like, n_vectors = zeros(np.float64), frame.centre.shape[0] // LANES
     shrink: Any = 1.0
     is_precise: Any = True
@@ -87,7 +87,7 @@ def _encode_point(metric: Metric, frame: Frame, x: Array, code: Array, figures: 
     def write_code(vector: Block, sums: Block) -> Block:
         values, (errors, squares, plain) = where(is_tame, framed(vector), 0), sums.each_row()
         whole = fma(values, inverse, ROUNDER) - ROUNDER
-        store(code, vector * LANES, whole.astype(np.int32))
+        store(code, vector * LANES, whole.astype(np.int32) + offset)
         miss = fma(whole, -scale, values)
         return stack([fma(miss, miss, errors), fma(whole, whole, squares), plain + whole])
 
@@ -98,7 +98,9 @@ def _encode_point(metric: Metric, frame: Frame, x: Array, code: Array, figures: 
 
 
 @kernel
-def encode(metric: Metric, frame: Frame, X: np.ndarray, codes: np.ndarray, figures: np.ndarray) -> None:
-    """Write each row's int8 or int16 code, as wide as the centre, and its `Figures`."""
+def encode(
+    metric: Metric, frame: Frame, X: np.ndarray, offset: int, codes: np.ndarray, figures: np.ndarray
+) -> None:
+    """Write each row's int8 or int16 code plus `offset`, as wide as the centre, and its `Figures`."""
     for row in range(len(X)):
-        _encode_point(metric, frame, X[row], codes[row], figures[row])
+        _encode_point(metric, frame, X[row], offset, codes[row], figures[row])

@@ -76,16 +76,13 @@ def rounded_down(value: Any) -> Any:
 
 @kernel
 def pack(
-    words: np.ndarray, figures: np.ndarray, offset: int, panels: np.ndarray, terms: np.ndarray
+    words: np.ndarray, figures: np.ndarray, panels: np.ndarray, terms: np.ndarray
 ) -> tuple[float, float]:
     """Lay out coded rows for the screen. Returns their greatest error and length, each over its scale."""
     error_ratio = squared_ratio = 0.0
     for panel in range(len(panels)):
         first = panel * PANEL_ROWS
         copy_transposed(words[first : first + PANEL_ROWS], panels[panel])
-        for word in range(panels.shape[1]):
-            for position in range(PANEL_ROWS):
-                panels[panel, word, position] ^= offset * 0x01010101
         for position in range(PANEL_ROWS):
             scale, handicap = 0.0, np.inf  # padding never survives
             if first + position < len(words):

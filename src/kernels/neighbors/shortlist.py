@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml.kernels.compiling import inline, kernel, routine
+from fastml.kernels.compiling import inline, kernel
 from fastml.kernels.neighbors.metrics import Buffer, Metric, finish, limit_for
+from fastml.kernels.neighbors.sorting import SPARE_LINES, precedes, sort_line
 from fastml.kernels.tile import lane_count
 from fastml.kernels.vector import (
     Array,
@@ -35,13 +36,13 @@ from fastml.kernels.vector import (
 from fastml.kernels.vector.lanes import lane, shift_in
 
 LANES = lane_count(np.float64)
-MOST_KEPT_SORTED = 512
+MOST_KEPT_SORTED = 200
 UNLIMITED = 1 << 61  # as k, a search by radius; as a row, an empty place
 ANY_DISTANCE = np.array([np.inf])
 
 
 class Shortlists(NamedTuple):
-    distances: Buffer  # (queries, places); piles have one line more, to sort through
+    distances: Buffer  # (queries, places); piles have spare lines, to sort through
     rows: Buffer
     counts: Buffer  # rows taken in; a radius search counts on past the last place
     limits: Buffer  # a greater total cannot enter
@@ -50,7 +51,7 @@ class Shortlists(NamedTuple):
     radii: Buffer  # one for each query, or one for all
 
     def part(self, start: int, stop: int) -> "Shortlists":
-        """A view of some queries' lists. The last line of a pile is still the spare one."""
+        """A view of some queries' lists. The spare lines of piles are still the last."""
         distances, rows, counts, limits, ties, k, radii = self
         marks = counts[start:stop], limits[start:stop], ties[start:stop]
         return Shortlists(
@@ -69,14 +70,11 @@ class Shortlists(NamedTuple):
 
 def empty_lists(n_queries: int, k: int, radii: np.ndarray = ANY_DISTANCE, places: int = 0) -> Shortlists:
     """Room for k rows a query, or for `places` within a radius. A search starts by clearing it."""
-    shape = (n_queries, k + -k % LANES) if k <= MOST_KEPT_SORTED else (n_queries + 1, places or 2 * k)
+    shape = (
+        (n_queries, k + -k % LANES) if k <= MOST_KEPT_SORTED else (n_queries + SPARE_LINES, places or 2 * k)
+    )
     counts, limits, ties = np.empty(n_queries, np.int64), np.empty(n_queries), np.empty(n_queries)
     return Shortlists(np.empty(shape), np.empty(shape, np.int64), counts, limits, ties, k, radii)
-
-
-@formula
-def precedes(distance: Block, row: Block, other_distance: Block, other_row: Block) -> Block:
-    return (distance < other_distance) | ((distance == other_distance) & (row < other_row))
 
 
 @formula
@@ -108,36 +106,25 @@ def _insert(distances: Array, rows: Array, last: Block, distance: Block, row: Bl
     repeat(last // LANES + 1, update, stack([key, row]))
 
 
-@routine
-def _sort(distances: np.ndarray, rows: np.ndarray, query: int, count: int) -> None:
-    """Merge-sort a pile, back and forth between its own line and the spare one."""
-    source, target, run = query, len(rows) - 1, 1
-    while run < count or source != query:
-        for start in range(0, count, 2 * run):
-            middle, stop = min(start + run, count), min(start + 2 * run, count)
-            left, right = start, middle
-            for place in range(start, stop):
-                taken = right if left == middle else left
-                if left < middle and right < stop:
-                    taken += (right - left) * _is_before(distances[source], rows[source], right, left)
-                distances[target, place], rows[target, place] = distances[source, taken], rows[source, taken]
-                left, right = left + (taken < middle), right + (taken >= middle)
-        source, target, run = target, source, 2 * run
-
-
-@formula
-def _is_before(distances: Array, rows: Array, first: Block, second: Block) -> Block:
-    return precedes(distances[first], rows[first], distances[second], rows[second])
+@kernel
+def sort_piles(lists: Shortlists) -> None:
+    """Sort each pile that had room enough. Where it falls short of k, an infinite distance follows it."""
+    for query, count in enumerate(lists.counts):
+        if count <= lists.rows.shape[1]:
+            sort_line(lists.distances, lists.rows, query, count, lists.k)
+        if count < min(lists.k, lists.rows.shape[1]):
+            lists.distances[query, count] = np.inf
 
 
 @kernel
-def sort_piles(lists: Shortlists) -> None:
-    """Sort what has been taken in. Where that falls short of k, an infinite distance follows it."""
-    for query in range(len(lists.counts)):
-        count = lists.counts[query]
-        if count < min(lists.k, lists.rows.shape[1]):
-            lists.distances[query, count] = np.inf
-        _sort(lists.distances, lists.rows, query, min(count, lists.rows.shape[1]))
+def unload(lists: Shortlists, starts: np.ndarray, distances: np.ndarray, rows: np.ndarray) -> None:
+    """Copy each pile, as far as it had room, to its start in two flat arrays."""
+    for query, start in enumerate(starts):
+        for place in range(min(lists.counts[query], lists.rows.shape[1])):
+            distances[start + place], rows[start + place] = (
+                lists.distances[query, place],
+                lists.rows[query, place],
+            )
 
 
 @formula
@@ -181,7 +168,7 @@ def offer(metric: Metric, lists: Shortlists, query: int, totals: Block, rows: np
                 lists.distances[query, count], lists.rows[query, count] = distance, row
             count += 1
             if count == k or count == 2 * k:
-                _sort(lists.distances, lists.rows, query, count)
+                sort_line(lists.distances, lists.rows, query, count, k)
                 count = k
     lists.counts[query] = count
     lists.limits[query] = limit_for(metric, _worst(lists, query)[0])
