@@ -15,14 +15,19 @@ Result = TypeVar("Result")
 LEAST_BLOCK_WORK = 1 << 18  # below this, waking a thread costs more than it saves
 MOST_BLOCK_WORK = 1 << 25  # above this, Ctrl-C would wait
 MOST_BLOCK_CELLS = 1 << 21  # bounds the copy of a block that has to be converted
+RESULT_CELL_WORK = 16  # a block earns its result by working this much for each cell to be zeroed and merged
 USUAL_BLOCK_COUNT = 16
 ROW_ALIGNMENT = 64  # whole vectors and cache lines, in either order
 
 
-def split_rows(n_rows: int, row_work: float, row_cells: float = 1) -> list[slice]:
+def split_rows(n_rows: int, row_work: float, row_cells: float = 1, result_cells: float = 0) -> list[slice]:
     """Cut rows into even blocks. Boundaries follow from the shape alone, never from the thread count."""
-    size = max(n_rows / USUAL_BLOCK_COUNT, LEAST_BLOCK_WORK / row_work)
-    size = max(1, min(size, MOST_BLOCK_WORK / row_work, MOST_BLOCK_CELLS / row_cells))
+    least_work = LEAST_BLOCK_WORK + RESULT_CELL_WORK * result_cells
+    count = 1
+    while count < USUAL_BLOCK_COUNT and n_rows * row_work >= 1.5 * count * least_work:
+        count *= 2  # a few blocks share out evenly only as a power of two
+    most_cells = MOST_BLOCK_CELLS + RESULT_CELL_WORK * result_cells / 4
+    size = max(1, min(n_rows / count, max(MOST_BLOCK_WORK, least_work) / row_work, most_cells / row_cells))
     size = int(np.ceil(n_rows / max(1, round(n_rows / size))))
     if size > ROW_ALIGNMENT:
         size += -size % ROW_ALIGNMENT
@@ -53,17 +58,20 @@ class Rows:
         run_pass: Callable[..., Result],
         effort: float = 1,
         merge: Callable[[Result, Result], Result] = add_results,
+        result_cells: float = 0,
     ) -> Result:
         """Run a pass on every block and merge the results in row order."""
-        return fold(lambda rows: self._run(run_pass, rows), self._blocks(effort), merge, self.threads)
+        return fold(
+            lambda rows: self._run(run_pass, rows), self._blocks(effort, result_cells), merge, self.threads
+        )
 
     def each(self, run_pass: Callable[..., Result], effort: float = 1) -> list[Result]:
         """Run a pass on every block and list the results in row order."""
         return run_each(lambda rows: self._run(run_pass, rows), self._blocks(effort), self.threads)
 
-    def _blocks(self, effort: float) -> list[slice]:
+    def _blocks(self, effort: float, result_cells: float = 0) -> list[slice]:
         cells = self.features.cells_per_row
-        return split_rows(self.features.n_rows, cells * effort, cells)
+        return split_rows(self.features.n_rows, cells * effort, cells, result_cells)
 
     def _run(self, run_pass: Callable[..., Result], rows: slice) -> Result:
         alongside = [None if array is None else array[rows] for array in self.alongside]
