@@ -8,7 +8,7 @@ from setuptools import Extension, find_packages, setup
 
 KERNELS = Path("src/kernels")
 # Without contraction, a split's cost rounds alike on every processor.
-FLAGS = [] if sys.platform == "win32" else ["-O3", "-g0", "-ffp-contract=off"]
+FLAGS = [] if sys.platform == "win32" else ["-O3", "-g0", "-funroll-loops", "-ffp-contract=off"]
 DIRECTIVES = {"boundscheck": False, "wraparound": False, "cdivision": True, "initializedcheck": False}
 
 

@@ -119,7 +119,7 @@ def _complete_array(data: Any, name: str) -> np.ndarray:
         raise ValueError(f"Complex data not supported, in {name}.")
     if values.dtype.kind == "f":
         _require_finite(values, name)
-    elif values.dtype == object and any(map(_is_missing, values.flat)):
+    elif values.dtype == object and any(map(is_missing, values.flat)):
         raise _missing_value(name)
     return values
 
@@ -138,7 +138,7 @@ def _to_array(data: Any, name: str) -> np.ndarray:
     return values
 
 
-def _is_missing(value: Any) -> bool:
+def is_missing(value: Any) -> bool:
     """True for None, NaN and pandas' NA, which alone is neither equal nor unequal to itself."""
     if value is None:
         return True

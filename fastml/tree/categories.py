@@ -5,7 +5,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from fastml.inputs.targets import _is_missing
+from fastml.inputs.targets import is_missing
 
 UNSEEN = -1
 Column = nw.Series | np.ndarray
@@ -43,7 +43,7 @@ def select_columns(wanted: Any, n_columns: int, names: np.ndarray | None) -> np.
 def encode(column: Column, levels: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Return the levels, found unless given, and each row's position in them: NaN if missing, or UNSEEN."""
     distinct, codes = _factorize(column)
-    missing = [_is_missing(value) for value in distinct]
+    missing = [is_missing(value) for value in distinct]
     if levels is None:
         levels = _sort([value for value, absent in zip(distinct, missing, strict=True) if not absent])
     position_of = dict(zip(levels.tolist(), range(len(levels)), strict=True))

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from fastml.inputs import Features, read_features
 from fastml.inputs.frames import as_frame, column_names, column_numbers
-from fastml.inputs.targets import _is_missing
+from fastml.inputs.targets import is_missing
 from fastml.tree.categories import Column, encode, holds_words, select_columns
 
 ROWS_WORTH_A_COPY = 1 << 14
@@ -165,7 +165,7 @@ def _numbers(column: Column, position: int) -> np.ndarray:
             return column_numbers(column)
         if values.dtype.kind not in "OUST":
             raise ValueError(f"it holds {values.dtype} values")
-        return np.array([np.nan if _is_missing(value) else float(value) for value in values.tolist()])
+        return np.array([np.nan if is_missing(value) else float(value) for value in values.tolist()])
     except ValueError as error:
         name = column.name if isinstance(column, nw.Series) else position
         raise ValueError(
