@@ -25,6 +25,7 @@ SEARCH_RULES = {
     "n_jobs": N_JOBS,
 }
 USUAL_NEIGHBOR_COUNT = 5
+GRAPH_FORMATS = ("csr", "csc", "coo", "lil")
 
 
 class NeighborsEstimator(MultiOutputMixin, Estimator):
@@ -42,13 +43,8 @@ class NeighborsEstimator(MultiOutputMixin, Estimator):
         """The fitted attributes of a search that expects to be asked for about k neighbours."""
         name, parameters = effective_metric(self.metric, self.p, self.metric_params)
         metric = make_metric(name, parameters, features.n_columns)
-        settings = (
-            self.algorithm,
-            int(k or USUAL_NEIGHBOR_COUNT),
-            int(self.leaf_size),
-            count_threads(self.n_jobs),
-        )
-        index = build_index(metric, features, *settings)
+        k, threads = int(k or USUAL_NEIGHBOR_COUNT), count_threads(self.n_jobs)
+        index = build_index(metric, features, self.algorithm, k, int(self.leaf_size), threads)
         return {
             "index_": index,
             "algorithm_": "kd_tree" if isinstance(index.route, Tree) else "brute",
@@ -69,13 +65,10 @@ class NeighborsEstimator(MultiOutputMixin, Estimator):
         return self._read_query(X)
 
     def _refuse_lossy_graph(self, X: Any) -> None:
-        if (
-            self.metric == "precomputed"
-            and sparse.issparse(X)
-            and X.format not in ("csr", "csc", "coo", "lil")
-        ):
+        if self.metric == "precomputed" and sparse.issparse(X) and X.format not in GRAPH_FORMATS:
             raise TypeError(
-                f"A sparse matrix in {X.format!r} format cannot tell a distance of 0 from none. Use CSR."
+                f"A sparse matrix in {X.format!r} format is not supported due to its handling of explicit "
+                "zeros, which are distances here. Use CSR."
             )
 
     def _count_neighbors(self, n_neighbors: Any, queries: Features | None) -> int:
@@ -117,7 +110,7 @@ class NeighborsEstimator(MultiOutputMixin, Estimator):
         queries = self._read_queries(X)
         k = self._count_neighbors(n_neighbors, queries)
         if return_distance:
-            return tuple(self.index_.summarise(queries, k, self.n_jobs, lambda *both: both))
+            return tuple(self.index_.neighbors(queries, k, self.n_jobs))
         return self.index_.summarise(queries, k, self.n_jobs, lambda _, rows: [rows])[0]
 
     def kneighbors_graph(

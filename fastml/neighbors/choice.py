@@ -4,7 +4,7 @@ Only one full index is held at a time, so one that turns out best after another 
 """
 
 import math
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
@@ -16,98 +16,112 @@ from fastml.neighbors.screen import build_screen, code_types, count_words, sprea
 from fastml.neighbors.tree import Tree, build_tree
 
 PROBES = 24
-MOST_UNINDEXED_ROWS, MOST_UNINDEXED_CELLS = 384, 4096  # within both, an index has nothing to save
+TOLERANCE = 1.15  # a route this close to the best that another could be ends the search
+QUERIES_PER_ROW = 1 / 4  # an index has to repay its building within this many queries
 LEAST_SAMPLED_CELLS = 1 << 19  # below this, trying the whole tree costs little more than trying a sample
 LEAST_SAMPLE, SAMPLE_SHARE = 1024, 1 / 64
-ACCEPTED_EXCESS = 1.15  # a route this close to the best that another could be ends the search
-
-
-class Chooser(NamedTuple):
-    metric: Metric
-    X: np.ndarray
-    k: int
-    leaf_size: int
-    threads: int
-    probes: np.ndarray
-
-    def lists(self, radii: np.ndarray = ANY_DISTANCE) -> Shortlists:
-        return empty_lists(len(self.probes), self.k, radii)
-
-    def scans(self) -> dict[type | None, float]:
-        """The least that each scan worth trying could cost: the screens by code type, then the plain one."""
-        X, plain = self.X, costs.plain_scan(self.X, self.k)
-        kinds = code_types(X.shape[1]) if isinstance(self.metric, Euclidean | Cosine) else []
-        screens = {kind: costs.sharpest_screen(X, count_words(X, kind), self.k) for kind in kinds}
-        return {
-            **{kind: cost for kind, cost in screens.items() if ACCEPTED_EXCESS * cost < plain},
-            None: plain,
-        }
-
-    def cheapest(self) -> Route:
-        least_scan, sample = min(self.scans().values()), None
-        if self.X.size > LEAST_SAMPLED_CELLS and len(self.X) > 2 * LEAST_SAMPLE:
-            rows = spread_rows(len(self.X), max(LEAST_SAMPLE, int(SAMPLE_SHARE * len(self.X))))
-            sample = build_tree(self.X[rows], self.leaf_size, self.threads)
-
-        tree_cost = math.inf
-        if sample is None or self.hoped_tree_cost(sample, ANY_DISTANCE) < least_scan:
-            tree = self.tree()
-            if tree.cost <= ACCEPTED_EXCESS * least_scan:
-                return tree
-            tree_cost = tree.cost
-            del tree
-
-        lists = self.lists()
-        scan, scan_cost = self.scan(lists)
-        if sample is not None and tree_cost == math.inf:
-            # Clusters too small to show in the sample show in how near the true neighbours are.
-            tree_cost = self.hoped_tree_cost(sample, lists.distances[:, self.k - 1].copy())
-        if scan_cost <= ACCEPTED_EXCESS * tree_cost:
-            return scan
-        del scan
-        tree = self.tree()
-        if tree.cost <= ACCEPTED_EXCESS * scan_cost:
-            return tree
-        del tree
-        return self.scan(lists)[0]
-
-    def hoped_tree_cost(self, sample: Tree, radii: np.ndarray) -> float:
-        """A low estimate for the whole tree. The more of the sample is visited, the faster visits grow."""
-        lists = self.lists(radii)
-        steps = sample.search(self.metric, self.probes, lists) / len(self.probes)
-        exponent = 0.7 * math.sqrt(steps / sample.most_steps)
-        return steps * (len(self.X) / len(sample.X)) ** exponent * costs.tree_step(self.X) + costs.listing(
-            lists
-        )
-
-    def tree(self) -> Tree:
-        return build_tree(self.X, self.leaf_size, self.threads).probed(self.metric, self.probes, self.lists())
-
-    def scan(self, lists: Shortlists) -> tuple[Route, float]:
-        """The coarsest screen that stays sharp, or else the plain scan, and its cost. Fills `lists`."""
-        X, scans = in_row_order(self.X, self.threads), self.scans()
-        for kind, next_best in zip(filter(None, scans), list(scans.values())[1:], strict=True):
-            screened = build_screen(self.metric, X, kind, self.threads).probed(
-                self.metric, self.probes, lists
-            )
-            if screened.cost <= ACCEPTED_EXCESS * next_best:
-                return screened, screened.cost
-            del screened
-        if len(scans) == 1:
-            PlainScan(X).search(self.metric, self.probes, lists)
-        return PlainScan(X), scans[None]
 
 
 def choose_route(
     metric: Metric, X: np.ndarray, algorithm: str, k: int, leaf_size: int, threads: int
 ) -> Route:
-    is_scan = algorithm == "brute" or isinstance(metric, Cosine)
-    if (is_scan or algorithm == "auto") and len(X) <= MOST_UNINDEXED_ROWS and X.size <= MOST_UNINDEXED_CELLS:
-        return PlainScan(np.ascontiguousarray(X))
-    probes = np.ascontiguousarray(X[spread_rows(len(X), PROBES)], np.float64)
-    chooser = Chooser(
-        metric, X, min(k + 1, MOST_KEPT_SORTED), leaf_size, threads, probes
-    )  # each finds itself too
-    if is_scan:
-        return chooser.scan(chooser.lists())[0]
+    chooser = Chooser(metric, X, k, leaf_size, threads)
+    if algorithm == "brute" or isinstance(metric, Cosine):
+        return chooser.scan()[0]
     return chooser.cheapest() if algorithm == "auto" else chooser.tree()
+
+
+class Chooser:
+    def __init__(self, metric: Metric, X: np.ndarray, k: int, leaf_size: int, threads: int) -> None:
+        self.metric, self.X, self.leaf_size, self.threads = metric, X, leaf_size, threads
+        self.k = min(k + 1, len(X), MOST_KEPT_SORTED)  # a probe finds itself too
+        self.plain_cost = costs.plain_scan(X, self.k)
+        self.screen_costs = self._hopeful_screens()
+
+    def cheapest(self) -> Route:
+        """Try first the route that looks better, and the other only if it could still win."""
+        least_scan_cost = min([self.plain_cost, *self.screen_costs.values()])
+        if not self._repays(least_scan_cost - costs.shallowest_tree(self.X, self.k)):
+            return self.scan()[0]
+
+        tree_cost = None
+        if self._sample_tree is None or self._hoped_tree_cost(ANY_DISTANCE) < least_scan_cost:
+            tree = self.tree()
+            if tree.cost <= TOLERANCE * least_scan_cost:
+                return tree
+            tree_cost = tree.cost
+            del tree
+
+        scan, scan_cost = self.scan()
+        if tree_cost is None:
+            # Clusters too small to show in the sample show in how near the true neighbours are.
+            tree_cost = self._hoped_tree_cost(self._true_reach(scan))
+        if scan_cost <= TOLERANCE * tree_cost:
+            return scan
+        del scan
+
+        tree = self.tree()
+        if tree.cost <= TOLERANCE * scan_cost:
+            return tree
+        del tree
+        return self.scan()[0]
+
+    def tree(self) -> Tree:
+        tree = build_tree(self.X, self.leaf_size, self.threads)
+        return tree.probed(self.metric, self._probes, self._lists)
+
+    def scan(self) -> tuple[Route, float]:
+        """The coarsest screen that stays sharp, or else the plain scan, and its cost."""
+        X = in_row_order(self.X, self.threads)
+        fallback_costs = [*self.screen_costs.values(), self.plain_cost][1:]
+        for code_type, fallback_cost in zip(self.screen_costs, fallback_costs, strict=True):
+            screened = build_screen(self.metric, X, code_type, self.threads)
+            screened = screened.probed(self.metric, self._probes, self._lists)
+            if screened.cost <= TOLERANCE * fallback_cost:
+                return screened, screened.cost
+            del screened
+        return PlainScan(X), self.plain_cost
+
+    @cached_property
+    def _probes(self) -> np.ndarray:
+        return np.ascontiguousarray(self.X[spread_rows(len(self.X), PROBES)], np.float64)
+
+    @cached_property
+    def _lists(self) -> Shortlists:
+        """The probes' neighbours, once any route has been probed."""
+        return empty_lists(len(self._probes), self.k)
+
+    @cached_property
+    def _sample_tree(self) -> Tree | None:
+        n_rows = len(self.X)
+        if self.X.size < LEAST_SAMPLED_CELLS or n_rows < 2 * LEAST_SAMPLE:
+            return None
+        rows = spread_rows(n_rows, max(LEAST_SAMPLE, int(SAMPLE_SHARE * n_rows)))
+        return build_tree(self.X[rows], self.leaf_size, self.threads)
+
+    def _repays(self, saving: float) -> bool:
+        return saving * QUERIES_PER_ROW * len(self.X) > costs.indexing(self.X)
+
+    def _hopeful_screens(self) -> dict[type, float]:
+        """The code types worth trying, each with the least that it could cost."""
+        kinds = code_types(self.X.shape[1]) if isinstance(self.metric, Euclidean | Cosine) else []
+        least = {kind: costs.sharpest_screen(self.X, count_words(self.X, kind), self.k) for kind in kinds}
+        return {kind: cost for kind, cost in least.items() if self._repays(self.plain_cost - cost)}
+
+    def _true_reach(self, scan: Route) -> np.ndarray:
+        """Each probe's distance to its farthest neighbour among all the rows."""
+        if not self.screen_costs:  # nothing has been probed yet
+            scan.search(self.metric, self._probes, self._lists)
+        return self._lists.distances[:, self.k - 1].copy()
+
+    def _hoped_tree_cost(self, radii: np.ndarray) -> float:
+        """A low estimate for the whole tree, from a sample's.
+
+        The steps grow as a power of the rows: hardly at all if few leaves are visited, fast if most are.
+        """
+        sample, lists = self._sample_tree, empty_lists(len(self._probes), self.k, radii)
+        assert sample is not None
+        steps = sample.search(self.metric, self._probes, lists) / len(self._probes)
+        power = costs.STEEPEST_GROWTH * math.sqrt(steps / sample.most_steps)
+        growth = (len(self.X) / len(sample.X)) ** power
+        return steps * growth * costs.tree_step(self.X) + costs.listing(lists)

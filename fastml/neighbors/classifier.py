@@ -23,12 +23,13 @@ class Labels(NamedTuple):
         running_winners(self.codes.take(rows), weights, np.zeros(len(self.classes)), winners)
         return winners
 
+    def elected(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return self.classes[self.winners(rows, weights)[:, -1]]
+
     def shares(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
         n_queries, n_classes = len(rows), len(self.classes)
         cells = self.codes.take(rows) + np.arange(n_queries)[:, None] * n_classes
-        tally = np.bincount(cells.ravel(), weights.ravel(), n_queries * n_classes).reshape(
-            n_queries, n_classes
-        )
+        tally = np.bincount(cells.ravel(), weights.ravel(), n_queries * n_classes).reshape(-1, n_classes)
         return tally / tally.sum(axis=1, keepdims=True)
 
 
@@ -91,18 +92,18 @@ class KNeighborsClassifier(ClassifierMixin, SupervisedNeighbors):
         """The elected class of each query. With X=None, of each training row, leaving that row out."""
 
         def elect(rows: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
-            elected = [
-                output.classes[output.winners(rows, weights)[:, -1]] for output in self.targets_.labels
-            ]
+            elected = [output.elected(rows, weights) for output in self.targets_.labels]
             return [np.column_stack(elected)] if self.outputs_2d_ else elected
 
         return self._consult(self._read_queries(X), elect)[0]
 
     def predict_proba(self, X: Any) -> Any:
         """Each class's share of the vote, as (n_queries, n_classes); a list of those for several outputs."""
-        shares = self._consult(
-            self._read_queries(X), lambda *votes: [output.shares(*votes) for output in self.targets_.labels]
-        )
+
+        def count(rows: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+            return [output.shares(rows, weights) for output in self.targets_.labels]
+
+        shares = self._consult(self._read_queries(X), count)
         return list(shares) if self.outputs_2d_ else shares[0]
 
     def __sklearn_tags__(self) -> Any:

@@ -1,6 +1,7 @@
 """What a query costs on each route, in nanoseconds on one core, from counts of the work that it causes.
 
-Only the ratios matter. They were fitted to timings on Zen 5; nothing is timed here, so choices repeat.
+Every number here was fitted to timings on Zen 5, and only their ratios matter. Nothing is timed when a model
+is fitted, so the same data always takes the same route.
 """
 
 import math
@@ -8,23 +9,24 @@ import math
 import numpy as np
 
 from fastml.kernels.neighbors.scan import STRIP
-from fastml.kernels.neighbors.screen import BATCH, PANEL_ROWS
+from fastml.kernels.neighbors.screen import BATCH
 from fastml.kernels.neighbors.shortlist import LANES, Shortlists
 
 NEAR_CACHE_BYTES, FAR_CACHE_BYTES = 1e6, 16e6
 MISPREDICTION = 8
+FEWEST_TREE_STEPS = 14
+STEEPEST_GROWTH = (
+    0.7  # a low guess at the power of the rows that a tree's steps follow when it prunes nothing
+)
 
 
-def _miss_rate(X: np.ndarray, cache_bytes: float) -> float:
-    return max(0, 1 - cache_bytes / X.nbytes)
-
-
-def _insertion(k: int) -> float:
-    return 9 + 0.9 * k / LANES
+def indexing(X: np.ndarray) -> float:
+    """Of building and probing an index, once."""
+    return 100_000 + 2.5 * X.size
 
 
 def listing(lists: Shortlists) -> float:
-    """Of the insertions that these sorted lists took."""
+    """Of the insertions that these sorted lists took, on average."""
     return int(lists.counts.sum()) / len(lists.counts) * _insertion(lists.k)
 
 
@@ -38,25 +40,44 @@ def measuring_all(X: np.ndarray) -> float:
     return len(X) / STRIP * (2.2 + 1.2 * X.shape[1])
 
 
+def sparse_scan(n_rows: int, n_stored: int) -> float:
+    return (10 * n_rows + 2 * n_stored) / STRIP
+
+
 def sifting_all(X: np.ndarray, words: int) -> float:
+    """Of screening every row, each coded in so many int32 words."""
     return len(X) / (2 * LANES) * (0.4 + 0.122 * words)
 
 
 def survivor(X: np.ndarray) -> float:
+    """Of fetching and measuring a row that passed the screen."""
     return 8 + X.shape[1] / 5 + 9 * _miss_rate(X, NEAR_CACHE_BYTES)
 
 
-def _records(n_rows: int, k: float) -> float:
-    """How many rows enter a list in a scan: the first few, and then the i-th with the chance k / i."""
-    first = min(n_rows, k + PANEL_ROWS)
-    return first + k * math.log(n_rows / first)
-
-
 def plain_scan(X: np.ndarray, k: int) -> float:
-    return measuring_all(X) + _records(len(X), k) * (_insertion(k) + MISPREDICTION)
+    return measuring_all(X) + _records(len(X), k, STRIP) * (_insertion(k) + MISPREDICTION)
 
 
 def sharpest_screen(X: np.ndarray, words: int, k: int) -> float:
     """Of a screen with no error. A few more than the records survive, as they are measured in batches."""
-    listing = _records(len(X), k) * _insertion(k)
-    return sifting_all(X, words) + _records(len(X), k + BATCH / 2) * survivor(X) + listing
+    survivors = _records(len(X), k + BATCH // 2, BATCH // 2)
+    return sifting_all(X, words) + survivors * survivor(X) + _records(len(X), k, BATCH) * _insertion(k)
+
+
+def shallowest_tree(X: np.ndarray, k: int) -> float:
+    """Of a tree that prunes as well as any can."""
+    return FEWEST_TREE_STEPS * tree_step(X) + k * _insertion(k)
+
+
+def _miss_rate(X: np.ndarray, cache_bytes: float) -> float:
+    return max(0, 1 - cache_bytes / X.nbytes)
+
+
+def _insertion(k: int) -> float:
+    return 9 + 0.9 * k / LANES
+
+
+def _records(n_rows: int, k: int, extra: int) -> float:
+    """How many rows enter a list in a scan: the first k and `extra`, and then the i-th with the chance k / i."""
+    first = min(n_rows, k + extra)
+    return first + k * math.log(n_rows / first)

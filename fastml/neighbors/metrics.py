@@ -35,6 +35,8 @@ def effective_metric(name: str, p: float | None, parameters: dict | None) -> tup
     if not is_minkowski:
         return name, {}
     power, weights = parameters.get("p", p), parameters.get("w")
+    if p not in (power, 2, None):
+        raise ValueError(f"p={p!r} contradicts the 'p' in metric_params. Give only one of them.")
     POWER.check(power, "p", "the Minkowski metric")
     if weights is None and power in NAMED_POWERS:
         return NAMED_POWERS[power], {}
@@ -68,7 +70,7 @@ def check_block(metric: Metric, block: Any, whole: Features) -> None:
     if isinstance(metric, metrics.Cosine) and largest > MOST_UNDER_COSINE:
         raise ValueError(f"X holds {largest:g}, which is too large for the cosine metric. Scale X down.")
     if isinstance(metric, metrics.Precomputed) and values.min(initial=0) < 0:
-        raise ValueError("Negative values in data passed to X, which should hold precomputed distances.")
+        raise ValueError("Negative values in data passed to precomputed distance matrix X.")
 
 
 def on_sphere(angles: Any) -> np.ndarray:

@@ -21,12 +21,13 @@ class Values(NamedTuple):
 
     def running_errors(self, block: slice, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Squared errors, shaped (k, outputs)."""
-        totals = weights.cumsum(axis=1)
-        misses = (
-            ((output.take(rows) - output[block, None]) * weights).cumsum(axis=1) for output in self.outputs
-        )
-        with np.errstate(invalid="ignore"):  # a function may give the first few neighbours no weight
-            return np.column_stack([((miss / totals) ** 2).sum(axis=0) for miss in misses])
+        totals, errors = weights.cumsum(axis=1), []
+        for output in self.outputs:
+            weighted_misses = (output.take(rows) - output[block, None]) * weights
+            with np.errstate(invalid="ignore"):  # a function may give the first few neighbours no weight
+                misses = weighted_misses.cumsum(axis=1) / totals
+            errors.append((misses**2).sum(axis=0))
+        return np.column_stack(errors)
 
     def scores(self, errors: np.ndarray) -> np.ndarray:
         """R², averaged over the outputs. A constant output has no errors, and scores 1."""

@@ -1,5 +1,6 @@
 """The routes that look at every row: dense, sparse, and with the distances given."""
 
+import math
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -13,6 +14,8 @@ from fastml.kernels.neighbors.shortlist import LANES, Shortlists
 from fastml.kernels.neighbors.sparse import QueryTable, SparseRows, scan_sparse
 from fastml.kernels.tile import round_up
 from fastml.neighbors import costs
+
+TRANSPOSING_EFFORT = 16  # high, so that a block of the copy stays in the cache
 
 
 class Route(Protocol):
@@ -34,11 +37,8 @@ def in_row_order(X: np.ndarray, threads: int) -> np.ndarray:
     if X.flags.c_contiguous:
         return X
     copy = np.empty(X.shape, X.dtype)
-    run_each(
-        lambda rows: np.copyto(copy[rows], X[rows]),
-        split_rows(len(X), 4 * X.shape[1], 16 * X.shape[1]),
-        threads,
-    )
+    blocks = split_rows(len(X), X.shape[1] * TRANSPOSING_EFFORT, X.shape[1] * TRANSPOSING_EFFORT)
+    run_each(lambda rows: np.copyto(copy[rows], X[rows]), blocks, threads)
     return copy
 
 
@@ -51,7 +51,7 @@ class PlainScan(NamedTuple):
 
     def search(self, metric: Metric, queries: np.ndarray, lists: Shortlists) -> None:
         panel, rows = np.empty((round_up(self.X.shape[1], LANES), STRIP)), np.empty(STRIP, np.int64)
-        scan(metric, self.X, queries, lists, scattering_step(-(-len(self.X) // STRIP)), panel, rows)
+        scan(metric, self.X, queries, lists, scattering_step(math.ceil(len(self.X) / STRIP)), panel, rows)
 
 
 class SparseScan(NamedTuple):
@@ -59,22 +59,28 @@ class SparseScan(NamedTuple):
 
     @property
     def cost(self) -> float:
-        return (2 * self.X.nnz + 10 * self.X.shape[0]) / STRIP
+        return costs.sparse_scan(self.X.shape[0], self.X.nnz)
 
     def search(self, metric: Metric, queries: sparse.csr_array, lists: Shortlists) -> None:
-        X, lines = SparseRows(self.X.data, self.X.indices, self.X.indptr), np.zeros(self.X.shape[1], np.int32)
+        X, scratch = SparseRows(self.X.data, self.X.indices, self.X.indptr), np.empty(1, np.int64)
         values, columns = queries.data.astype(np.float64), queries.indices.astype(np.int64)
+        lines = np.zeros(self.X.shape[1], np.int32)
         for first in range(0, queries.shape[0], STRIP):
-            starts = queries.indptr[first : first + STRIP + 1].astype(np.int64)
-            cells = slice(starts[0], starts[-1])
-            used = np.unique(columns[cells])
-            lines[used] = np.arange(1, len(used) + 1)
-            table = QueryTable(used, np.zeros((len(used) + 1, STRIP)), lines)
-            owners = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
-            table.values[lines[columns[cells]], owners] = values[cells]
-            part = lists.part(first, first + len(starts) - 1)
-            scan_sparse(metric, X, SparseRows(values, columns, starts), table, part, np.empty(1, np.int64))
-            lines[used] = 0
+            strip = SparseRows(values, columns, queries.indptr[first : first + STRIP + 1].astype(np.int64))
+            table = _tabulate(strip, lines)
+            scan_sparse(metric, X, strip, table, lists.part(first, first + len(strip.starts) - 1), scratch)
+            lines[table.columns] = 0
+
+
+def _tabulate(queries: SparseRows, lines: np.ndarray) -> QueryTable:
+    """Spread a strip of queries over the columns that they use. `lines` comes as zeros."""
+    cells = slice(queries.starts[0], queries.starts[-1])
+    owners = np.repeat(np.arange(len(queries.starts) - 1), np.diff(queries.starts))
+    used = np.unique(queries.columns[cells])
+    lines[used] = np.arange(1, len(used) + 1)
+    values = np.zeros((len(used) + 1, STRIP))
+    values[lines[queries.columns[cells]], owners] = queries.values[cells]
+    return QueryTable(used, values, lines)
 
 
 class Lookup(NamedTuple):

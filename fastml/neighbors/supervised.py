@@ -63,43 +63,42 @@ class SupervisedNeighbors(NeighborsEstimator):
         self._check_parameters()
         features = self._read_rows(X)
         fitted = self._fit_targets(read_target(y, features.n_rows, several=True))
-        if self.n_neighbors != "cv":
-            fitted |= self._fit_index(features, self.n_neighbors)
-            return self._adopt(features.n_columns, features.names, n_neighbors_=self.n_neighbors, **fitted)
+        if self.n_neighbors == "cv":
+            fitted |= self._fit_choosing_k(features, fitted["targets_"])
+        else:
+            fitted |= self._fit_index(features, self.n_neighbors) | {"n_neighbors_": self.n_neighbors}
+        return self._adopt(features.n_columns, features.names, **fitted)
 
+    def _fit_choosing_k(self, features: Features, targets: Targets) -> dict[str, Any]:
         if features.n_rows == 1:
             raise ValueError("n_neighbors='cv' needs at least 2 samples, but X has 1 sample.")
         most = min(int(self.max_neighbors), features.n_rows - 1)
-        fitted |= self._fit_index(features, most)
-        scores = self._leave_one_out(fitted["index_"], fitted["targets_"], most)
-        fitted["cv_results_"] = {"param_n_neighbors": np.arange(1, most + 1), "mean_test_score": scores}
-        return self._adopt(
-            features.n_columns, features.names, n_neighbors_=int(scores.argmax()) + 1, **fitted
-        )
+        fitted = self._fit_index(features, most)
+        scores = targets.scores(self._leave_one_out(fitted["index_"], targets, most))
+        curve = {"param_n_neighbors": np.arange(1, most + 1), "mean_test_score": scores}
+        return fitted | {"cv_results_": curve, "n_neighbors_": int(scores.argmax()) + 1}
 
     def _fit_targets(self, y: np.ndarray) -> dict[str, Any]:
         """The fitted attributes that come from y, among them `targets_`."""
         raise NotImplementedError
 
     def _leave_one_out(self, index: Index, targets: Targets, most: int) -> np.ndarray:
-        """Score each k up to `most` from one search: a row's first k neighbours are its k nearest."""
-        if callable(
-            self.weights
-        ):  # its weights for k neighbours may depend on all k, and on the other queries
-            distances, rows = index.summarise(None, most, self.n_jobs, lambda *both: both)
-            weighed = (
-                (rows[:, :k], weigh(self.weights, distances[:, :k].copy())) for k in range(1, most + 1)
-            )
-            return targets.scores(
-                np.array([targets.running_errors(slice(None), *pair)[-1] for pair in weighed])
-            )
+        """The errors of each k up to `most`, by one search: a row's first k neighbours are its k nearest."""
+        if callable(self.weights):
+            # Its weights for k neighbours may depend on all k, and on the other queries.
+            distances, rows = index.neighbors(None, most, self.n_jobs)
+            errors = []
+            for k in range(1, most + 1):
+                weights = weigh(self.weights, distances[:, :k].copy())
+                errors.append(targets.running_errors(slice(None), rows[:, :k], weights)[-1])
+            return np.array(errors)
 
         def block_errors(block: slice) -> np.ndarray:
             distances, rows = index.nearest(None, block, most)
             return targets.running_errors(block, rows, weigh(self.weights, distances))
 
         blocks = index.blocks(None, most, n_jobs=1)  # the same for any number of threads, and so is the sum
-        return targets.scores(fold(block_errors, blocks, operator.add, count_threads(self.n_jobs)))
+        return fold(block_errors, blocks, operator.add, count_threads(self.n_jobs))
 
     def _consult(
         self, queries: Features | None, combine: Callable[[np.ndarray, np.ndarray], Sequence[np.ndarray]]
@@ -111,7 +110,7 @@ class SupervisedNeighbors(NeighborsEstimator):
             return combine(rows, weigh(self.weights, distances))
 
         if callable(self.weights):
-            return summary(*self.index_.summarise(queries, k, self.n_jobs, lambda *both: both))
+            return summary(*self.index_.neighbors(queries, k, self.n_jobs))
         return self.index_.summarise(queries, k, self.n_jobs, summary)
 
 
@@ -125,7 +124,8 @@ def weigh(weights: Weights, distances: np.ndarray) -> np.ndarray:
             )
         if not given.any(axis=1).all():
             raise ValueError(
-                "All neighbors of some sample is getting zero weights from the 'weights' function."
+                "All neighbors of some sample is getting zero weights. Please modify 'weights' to avoid this "
+                "case if you are using a user-defined function."
             )
         return np.ascontiguousarray(given)
     if weights != "distance":

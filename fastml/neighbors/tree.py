@@ -14,6 +14,8 @@ from fastml.kernels.neighbors.tree import FAN_OUT, WIDEST_STRIP, Nodes, fill_nod
 from fastml.neighbors import costs
 
 LEAST_LEAF_SIZE = 96  # a strip of rows costs no more than a node, so smaller leaves only add nodes
+ROW_WORK = 10  # of fetching a row from a random place, in cells
+SAMPLED_ROWS = 100  # about how many a node's cuts are chosen from
 
 
 class Tree(NamedTuple):
@@ -24,9 +26,9 @@ class Tree(NamedTuple):
 
     @property
     def most_steps(self) -> int:
-        return len(self.nodes.edges) + int(
-            np.sum(-(-np.diff(self.nodes.edges) // STRIP), where=self.nodes.children == 0)
-        )
+        """Of a search that opens every node and measures every strip."""
+        leaf_sizes = np.diff(self.nodes.edges)[self.nodes.children == 0]
+        return len(self.nodes.edges) + int(np.ceil(leaf_sizes / STRIP).sum())
 
     def search(self, metric: Metric, queries: np.ndarray, lists: Shortlists) -> int:
         path, gaps = np.empty(self.depth, np.int64), np.empty((self.depth, FAN_OUT))
@@ -35,29 +37,26 @@ class Tree(NamedTuple):
     def probed(self, metric: Metric, probes: np.ndarray, lists: Shortlists) -> "Tree":
         """The same route, with the cost of the steps that these queries take."""
         steps = self.search(metric, probes, lists) / len(probes)
-        return self._replace(cost=(1 + steps) * costs.tree_step(self.X) + costs.listing(lists))
+        return self._replace(cost=steps * costs.tree_step(self.X) + costs.listing(lists))
 
 
 def build_tree(X: np.ndarray, leaf_size: int, threads: int) -> Tree:
+    """Cut the rows from the root down, then copy the leaves and find the boxes from the bottom up."""
     n_rows, n_columns = X.shape
     order, leaf_size = np.arange(n_rows), max(leaf_size, LEAST_LEAF_SIZE)
     levels = _grow(X, order, leaf_size, threads)
     edges = np.concatenate(levels)
     is_inner = np.diff(edges) > leaf_size
     children = np.cumsum(is_inner).reshape(is_inner.shape) * is_inner  # levels list them in just this order
-    boxes, points = (
-        np.empty((len(edges), n_columns, 2, FAN_OUT), X.dtype),
-        np.empty(X.size + WIDEST_STRIP, X.dtype),
-    )
-    points[X.size :] = 0
+    boxes = np.empty((len(edges), n_columns, 2, FAN_OUT), X.dtype)
+    points = np.empty(X.size + WIDEST_STRIP, X.dtype)
+    points[X.size :] = 0  # the last strip reads this far
     nodes = Nodes(edges, children, boxes, order, points)
 
-    stop = len(edges)
+    first, node_work = len(edges), FAN_OUT * leaf_size / 2 * (n_columns + ROW_WORK)
     for level in reversed(levels):
-        first = stop - len(level)
-        parts = split_rows(len(level), 4 * leaf_size * (n_columns + 10))
-        run_each(partial(_fill, X, nodes, first), parts, threads)
-        stop = first
+        first -= len(level)
+        run_each(partial(_fill, X, nodes, first), split_rows(len(level), node_work), threads)
     return Tree(X, nodes, len(levels))
 
 
@@ -71,7 +70,7 @@ def _grow(X: np.ndarray, order: np.ndarray, leaf_size: int, threads: int) -> lis
     while len(starts):
         edges = np.repeat(stops[:, None], FAN_OUT + 1, axis=1)
         edges[:, 0] = starts
-        node_work = 10 * (stops - starts).sum() / len(edges) + 100 * X.shape[1]
+        node_work = ROW_WORK * (stops - starts).sum() / len(edges) + SAMPLED_ROWS * X.shape[1]
         parts = [edges[part] for part in split_rows(len(edges), node_work)]
         run_each(lambda part: split_nodes(X, order, part, leaf_size), parts, threads)
         levels.append(edges)

@@ -1,11 +1,12 @@
 """NearestNeighbors: search alone, by count or by radius."""
 
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 
 from fastml.neighbors.base import SEARCH_RULES, NeighborsEstimator, wants_distances
-from fastml.neighbors.index import Ragged
+from fastml.neighbors.radius import Ragged, search_within
 from fastml.parameters import NONE, integer, number
 
 
@@ -29,7 +30,7 @@ class NearestNeighbors(NeighborsEstimator):
     p : float, default=2
         The power of the Minkowski metric.
     metric_params : dict, default=None
-        For the Minkowski metric: "w", a weight for each column, and "p", which overrides `p`.
+        For the Minkowski metric: "w", a weight for each column, and "p", in place of `p`.
     n_jobs : int, default=None
         The number of threads. None means every core that the process may use.
 
@@ -78,7 +79,7 @@ class NearestNeighbors(NeighborsEstimator):
     def radius_neighbors(
         self, X: Any = None, radius: Any = None, return_distance: bool = True, sort_results: bool = False
     ) -> Any:
-        """Find the training rows at most `radius` from each query, ordered by distance and then by row.
+        """Find the training rows at most `radius` from each query.
 
         Parameters
         ----------
@@ -89,7 +90,7 @@ class NearestNeighbors(NeighborsEstimator):
         return_distance : bool, default=True
             Whether to return the distances too.
         sort_results : bool, default=False
-            The results are sorted either way.
+            Whether to order each query's neighbours by distance and then by row, rather than by row alone.
 
         Returns
         -------
@@ -97,13 +98,11 @@ class NearestNeighbors(NeighborsEstimator):
             Only if `return_distance`.
         rows : object array of shape (n_queries,), each an int64 array
         """
-        runs = self._within(X, radius)
+        runs = self._within(X, radius, sort_results)
         rows = _one_array_a_query([(run.counts, run.rows) for run in runs])
-        return (
-            (_one_array_a_query([(run.counts, run.distances) for run in runs]), rows)
-            if return_distance
-            else rows
-        )
+        if not return_distance:
+            return rows
+        return _one_array_a_query([(run.counts, run.distances) for run in runs]), rows
 
     def radius_neighbors_graph(
         self, X: Any = None, radius: Any = None, mode: str = "connectivity", sort_results: bool = False
@@ -112,22 +111,22 @@ class NearestNeighbors(NeighborsEstimator):
 
         Its entries are ones with ``mode="connectivity"``, and the distances with ``mode="distance"``.
         """
-        with_distances = wants_distances(mode)
-        counts, distances, rows = map(np.concatenate, zip(*self._within(X, radius), strict=True))
+        with_distances, runs = wants_distances(mode), self._within(X, radius, sort_results)
+        counts, distances, rows = map(np.concatenate, zip(*runs, strict=True))
         return self._graph(distances if with_distances else np.ones(len(rows)), rows, counts)
 
-    def _within(self, X: Any, radius: Any) -> list[Ragged]:
+    def _within(self, X: Any, radius: Any, sort_results: bool) -> list[Ragged]:
         queries, radius = self._read_queries(X), self.radius if radius is None else radius
         n_queries = self.n_samples_fit_ if queries is None else queries.n_rows
         radii = np.array(radius, np.float64).ravel()
         if len(radii) not in (1, n_queries) or not (radii >= 0).all():
             raise ValueError(f"radius must be a number >= 0, or one for each query. Got {radius!r} instead.")
-        return self.index_.within(queries, radii, self.n_jobs)
+        return search_within(self.index_, queries, radii, not sort_results, self.n_jobs)
 
 
 def _one_array_a_query(runs: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
     pieces = []
     for counts, values in runs:
         ends = np.cumsum(counts).tolist()
-        pieces += [values[start:stop] for start, stop in zip([0, *ends], ends, strict=False)]
+        pieces += [values[start:stop] for start, stop in pairwise([0, *ends])]
     return np.fromiter(pieces, object, len(pieces))

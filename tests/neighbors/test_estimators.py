@@ -140,7 +140,7 @@ def test_a_bad_last_cell_is_named_and_spoils_nothing(form, value, name, rng):
 
 @pytest.mark.parametrize("weights", [np.zeros_like, lambda d: d[:, :1], lambda d: d + np.inf])
 def test_bad_weights_from_a_function(weights):
-    with pytest.raises(ValueError, match="'weights' function"):
+    with pytest.raises(ValueError, match="'weights'"):
         KNeighborsRegressor(2, weights=weights).fit(np.eye(3), [1, 2, 3]).predict(np.eye(3))
 
 

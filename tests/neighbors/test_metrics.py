@@ -103,7 +103,7 @@ def test_precomputed_graph_counts_its_stored_zeros_and_nothing_else(k, rng):
     for queries in [None, graph, graph.tocoo()]:
         assert_same_neighbors(given.kneighbors(queries), direct.kneighbors())
     for queries in [graph, sparse.csr_array((1, 700))]:
-        with pytest.raises(ValueError, match=f"{k + 1} neighbors per sample are required"):
+        with pytest.raises(ValueError, match=f"{k + 1} neighbors per samples are required"):
             given.kneighbors(queries, k + 1)
     with pytest.raises(TypeError, match="'dok' format"):
         given.kneighbors(graph[:1].todok())
@@ -149,6 +149,7 @@ def test_effective_metric(parameters, name, effective):
         ({"metric_params": {"w": [1, 1]}}, np.eye(3), "3 finite, non-negative weights"),
         ({"metric_params": {"w": [1, -1, 1]}}, np.eye(3), "3 finite, non-negative weights"),
         ({"p": np.inf, "metric_params": {"w": [1, 1, 1]}}, np.eye(3), "'w' with p=inf"),
+        ({"p": 3, "metric_params": {"p": 1}}, np.eye(3), "contradicts"),
         ({"p": None}, np.eye(3), "'p' parameter"),
         ({"metric": "haversine"}, np.eye(3), "latitude and longitude"),
         ({"metric": "precomputed"}, np.eye(3, 2), "must be square"),

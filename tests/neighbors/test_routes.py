@@ -99,7 +99,9 @@ def test_radius_takes_in_its_boundary_and_sorts(route, radius, rng):
         inside = distances <= np.reshape(radii, (-1, 1))
         if queries is None:
             inside &= rows != np.arange(len(X))[:, None]
-        found = model.radius_neighbors(queries, radii)
+        by_row = model.radius_neighbors(queries, radii, return_distance=False)
+        found = model.radius_neighbors(queries, radii, sort_results=True)
+        assert all(map(np.array_equal, by_row, map(np.sort, found[1])))
         assert_array_equal([len(line) for line in found[1]], inside.sum(axis=1))
         assert_same_neighbors([np.concatenate(part) for part in found], (distances[inside], rows[inside]))
 

@@ -5,10 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fastml.kernels.neighbors.screen import GAVE_UP
 from fastml.kernels.neighbors.shortlist import empty_lists
 from fastml.neighbors import NearestNeighbors
-from fastml.neighbors.screen import ScreenedScan
+from fastml.neighbors.screen import ScreenedScan, gave_up
 from tests.neighbors.plain import SCREENS, all_distances, assert_exact, fitted
 
 each_screen = pytest.mark.parametrize("route", SCREENS)
@@ -25,7 +24,7 @@ def assert_boundary_rows_survive(model, X, queries):
 def sift(model, queries, k=10):
     """Each query's survivors, and whether it gave up."""
     sieves = model.index_.route.search(model.index_.metric, queries, empty_lists(len(queries), k))
-    return sieves.counts, sieves.terms[2] == GAVE_UP
+    return sieves.counts, gave_up(sieves)
 
 
 @pytest.mark.every_width
@@ -107,9 +106,9 @@ def test_stays_sharp(kind, rng):
     model = NearestNeighbors(algorithm="brute").fit(X)
     assert_exact(model, X, queries, 10)
     assert isinstance(model.index_.route, ScreenedScan)
-    survivors, gave_up = sift(model, queries)
+    survivors, given_up = sift(model, queries)
     assert survivors.mean() < len(X) / 25
-    assert gave_up.mean() < 0.1
+    assert given_up.mean() < 0.1
 
 
 @each_screen
@@ -117,7 +116,7 @@ def test_gives_way_early_and_only_for_the_queries_that_need_it(route, rng):
     X = rng.normal(size=(20_000, 16))
     X[::2] = 9
     model, queries = fitted(X, route), X[:20]
-    survivors, gave_up = sift(model, queries)
-    assert gave_up.tolist() == [True, False] * 10
+    survivors, given_up = sift(model, queries)
+    assert given_up.tolist() == [True, False] * 10
     assert survivors.max() < len(X) / 20
     assert_exact(model, X, queries, 10)

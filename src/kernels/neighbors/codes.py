@@ -31,6 +31,7 @@ from fastml.kernels.vector import (
 
 LONGEST_CODE = 2.0**15  # keeps the dot product of two codes within int32
 LEAST_SCALE, MOST_SCALE = 2.0**-30, 2.0**30  # keep the screen's float32 from underflow and overflow
+LEAST_PRECISE_LENGTH = 2.0**-450  # below this, the squares that make up a length may underflow
 ROUNDER = 1.5 * 2.0**52  # adding it rounds to an integer
 ERROR_MARGIN = 2.0**-20  # of the scale; more than float64 loses in centring a point and measuring its error
 
@@ -52,47 +53,51 @@ class Figures(NamedTuple):
     code_sum: Any
 
 
+def _normaliser(x: Array, n_vectors: Block) -> tuple[Block, Block]:
+    """1 / ‖x‖, or 0 for a zero vector, and whether that is precise."""
+    like = zeros(np.float64)
+
+    def add_squares(vector: Block, squares: Block) -> Block:
+        values = load_clipped(like, x, vector * LANES)
+        return fma(values, values, squares)
+
+    length = sqrt(total(repeat(n_vectors, add_squares, like)))
+    return where(length > 0, 1 / length, 0), (length == 0) | (length > LEAST_PRECISE_LENGTH)
+
+
 @formula
 def _encode_point(metric: Metric, frame: Frame, x: Array, offset: Block, code: Array, figures: Array) -> None:
+    """One pass finds the scale, and a second writes the code and measures what it misses."""
     like, n_vectors = zeros(np.float64), frame.centre.shape[0] // LANES
-    shrink: Any = 1.0
-    is_precise: Any = True
-    if isinstance(metric, Cosine):
-
-        def add_squares(vector: Block, squares: Block) -> Block:
-            values = load_clipped(like, x, vector * LANES)
-            return fma(values, values, squares)
-
-        length = sqrt(total(repeat(n_vectors, add_squares, like)))
-        shrink = where(length > 0, 1 / length, 0)
-        is_precise = (length == 0) | (length > 2.0**-450)
+    shrink, is_precise = _normaliser(x, n_vectors) if isinstance(metric, Cosine) else (1.0, True)
 
     def framed(vector: Block) -> Block:
         values = load_clipped(like, x, vector * LANES) * shrink
         return (values - load(like, frame.centre, vector * LANES)) * frame.unit
 
     def add_size(vector: Block, sizes: Block) -> Block:
-        values, (largest, squares) = framed(vector), sizes.each_row()
+        largest, squares = sizes.each_row()
+        values = framed(vector)
         return stack([maximum(abs(values), largest), fma(values, values, squares)])
 
     largest, squares = repeat(n_vectors, add_size, stack([like] * 2)).each_row()
     squared_length = total(squares)
-    needed = maximum(
-        highest(largest) * (1 / np.iinfo(code.dtype).max), sqrt(squared_length) * (1 / LONGEST_CODE)
-    )
-    is_tame = (needed <= MOST_SCALE) & is_precise
+    to_fit_cells = highest(largest) * (1 / np.iinfo(code.dtype).max)
+    needed = maximum(to_fit_cells, sqrt(squared_length) * (1 / LONGEST_CODE))
+    is_codable = (needed <= MOST_SCALE) & is_precise
     scale = minimum(maximum(needed, LEAST_SCALE), MOST_SCALE).astype(np.float32).astype(np.float64)
     inverse = 1 / scale
 
     def write_code(vector: Block, sums: Block) -> Block:
-        values, (errors, squares, plain) = where(is_tame, framed(vector), 0), sums.each_row()
+        errors, squares, plain = sums.each_row()
+        values = where(is_codable, framed(vector), 0)
         whole = fma(values, inverse, ROUNDER) - ROUNDER
         store(code, vector * LANES, whole.astype(np.int32) + offset)
         miss = fma(whole, -scale, values)
         return stack([fma(miss, miss, errors), fma(whole, whole, squares), plain + whole])
 
     errors, squared_code, code_sum = map(total, repeat(n_vectors, write_code, stack([like] * 3)).each_row())
-    error = where(is_tame, sqrt(errors) * (1 + metric.rounding()) + ERROR_MARGIN * scale, np.inf)
+    error = where(is_codable, sqrt(errors) * (1 + metric.rounding()) + ERROR_MARGIN * scale, np.inf)
     for column, figure in enumerate(Figures(scale, error, squared_length, squared_code, code_sum)):
         figures[column] = figure
 

@@ -93,7 +93,7 @@ class Euclidean(Metric):
     def limit(self, distance: Block) -> Block:
         return distance * distance * (1 + 2.0**-50) + TINY
 
-    def squared_reach(self, limit: Block) -> Block:
+    def squared_radius(self, limit: Block) -> Block:
         """The squared Euclidean distance that this total allows between the points that a screen codes."""
         return limit
 
@@ -172,7 +172,7 @@ class Cosine(Metric):
         (xq, xx, _), (_, _, qq) = stored.each_row(), whole.each_row()
         return self.total(stack([xq, xx, qq]))
 
-    def squared_reach(self, limit: Block) -> Block:
+    def squared_radius(self, limit: Block) -> Block:
         return 2 * (limit + 2 * self.rounding())
 
 

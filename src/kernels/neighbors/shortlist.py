@@ -12,7 +12,7 @@ import numpy as np
 from fastml.kernels.compiling import inline, kernel
 from fastml.kernels.neighbors.metrics import Buffer, Metric, finish, limit_for
 from fastml.kernels.neighbors.sorting import SPARE_LINES, precedes, sort_line
-from fastml.kernels.tile import lane_count
+from fastml.kernels.tile import lane_count, round_up
 from fastml.kernels.vector import (
     Array,
     Block,
@@ -36,7 +36,7 @@ from fastml.kernels.vector import (
 from fastml.kernels.vector.lanes import lane, shift_in
 
 LANES = lane_count(np.float64)
-MOST_KEPT_SORTED = 200
+MOST_KEPT_SORTED = 200  # beyond this, piles are faster
 UNLIMITED = 1 << 61  # as k, a search by radius; as a row, an empty place
 ANY_DISTANCE = np.array([np.inf])
 
@@ -52,27 +52,32 @@ class Shortlists(NamedTuple):
 
     def part(self, start: int, stop: int) -> "Shortlists":
         """A view of some queries' lists. The spare lines of piles are still the last."""
-        distances, rows, counts, limits, ties, k, radii = self
-        marks = counts[start:stop], limits[start:stop], ties[start:stop]
+        own = slice(start, stop)
+        marks = self.counts[own], self.limits[own], self.ties[own]
         return Shortlists(
-            distances[start:], rows[start:], *marks, k, radii[start:stop] if len(radii) > 1 else radii
+            self.distances[start:], self.rows[start:], *marks, self.k, radii_of(self.radii, own)
         )
 
     def like(self, chosen: np.ndarray, places: int = 0) -> "Shortlists":
         """Empty lists in which to search again for the chosen queries."""
-        radii = self.radii[chosen] if len(self.radii) > 1 else self.radii
-        return empty_lists(len(chosen), self.k, radii, places or self.rows.shape[1])
+        return empty_lists(len(chosen), self.k, radii_of(self.radii, chosen), places or self.rows.shape[1])
 
     def take_back(self, chosen: np.ndarray, again: "Shortlists") -> None:
-        self.distances[chosen], self.rows[chosen] = again.distances[: len(chosen)], again.rows[: len(chosen)]
+        self.distances[chosen] = again.distances[: len(chosen)]
+        self.rows[chosen] = again.rows[: len(chosen)]
         self.counts[chosen] = again.counts
+
+
+def radii_of(radii: np.ndarray, queries: slice | np.ndarray) -> np.ndarray:
+    return radii[queries] if len(radii) > 1 else radii
 
 
 def empty_lists(n_queries: int, k: int, radii: np.ndarray = ANY_DISTANCE, places: int = 0) -> Shortlists:
     """Room for k rows a query, or for `places` within a radius. A search starts by clearing it."""
-    shape = (
-        (n_queries, k + -k % LANES) if k <= MOST_KEPT_SORTED else (n_queries + SPARE_LINES, places or 2 * k)
-    )
+    if k <= MOST_KEPT_SORTED:
+        shape = n_queries, round_up(k, LANES)
+    else:
+        shape = n_queries + SPARE_LINES, places or 2 * k
     counts, limits, ties = np.empty(n_queries, np.int64), np.empty(n_queries), np.empty(n_queries)
     return Shortlists(np.empty(shape), np.empty(shape, np.int64), counts, limits, ties, k, radii)
 
@@ -107,34 +112,31 @@ def _insert(distances: Array, rows: Array, last: Block, distance: Block, row: Bl
 
 
 @kernel
-def sort_piles(lists: Shortlists) -> None:
-    """Sort each pile that had room enough. Where it falls short of k, an infinite distance follows it."""
+def sort_piles(lists: Shortlists, by_row: bool) -> None:
+    """Sort each pile that had room enough. One that falls short of k is filled up with empty places."""
     for query, count in enumerate(lists.counts):
         if count <= lists.rows.shape[1]:
-            sort_line(lists.distances, lists.rows, query, count, lists.k)
-        if count < min(lists.k, lists.rows.shape[1]):
-            lists.distances[query, count] = np.inf
+            sort_line(lists.distances, lists.rows, query, count, lists.k, by_row)
+        if lists.k != UNLIMITED:
+            for place in range(count, lists.k):
+                lists.distances[query, place], lists.rows[query, place] = np.inf, UNLIMITED
 
 
 @kernel
 def unload(lists: Shortlists, starts: np.ndarray, distances: np.ndarray, rows: np.ndarray) -> None:
     """Copy each pile, as far as it had room, to its start in two flat arrays."""
     for query, start in enumerate(starts):
-        for place in range(min(lists.counts[query], lists.rows.shape[1])):
-            distances[start + place], rows[start + place] = (
-                lists.distances[query, place],
-                lists.rows[query, place],
-            )
+        for place in range(min(lists.counts[query], lists.rows.shape[1], len(rows) - start)):
+            distances[start + place] = lists.distances[query, place]
+            rows[start + place] = lists.rows[query, place]
 
 
 @formula
 def _worst(lists: Shortlists, query: Block) -> tuple[Block, Block]:
     """The distance and row that a newcomer has to precede."""
     is_full = lists.counts[query] >= lists.k
-    place, radius = (
-        (query, where(is_full, lists.k - 1, 0)),
-        lists.radii[minimum(query, lists.radii.shape[0] - 1)],
-    )
+    place = query, where(is_full, lists.k - 1, 0)
+    radius = lists.radii[minimum(query, lists.radii.shape[0] - 1)]
     return where(is_full, lists.distances[place], radius), where(is_full, lists.rows[place], UNLIMITED)
 
 
@@ -152,7 +154,8 @@ def offer(metric: Metric, lists: Shortlists, query: int, totals: Block, rows: np
     if not any_true(totals <= lists.limits[query]):
         return
     worst, worst_row = _worst(lists, query)
-    waiting, count, k = _hopeful(lists, query, totals, rows, worst_row), lists.counts[query], lists.k
+    waiting = _hopeful(lists, query, totals, rows, worst_row)
+    count, k = lists.counts[query], lists.k
     while waiting:
         position = lowest_bit(waiting)
         waiting &= waiting - 1
@@ -168,7 +171,7 @@ def offer(metric: Metric, lists: Shortlists, query: int, totals: Block, rows: np
                 lists.distances[query, count], lists.rows[query, count] = distance, row
             count += 1
             if count == k or count == 2 * k:
-                sort_line(lists.distances, lists.rows, query, count, k)
+                sort_line(lists.distances, lists.rows, query, count, k, False)
                 count = k
     lists.counts[query] = count
     lists.limits[query] = limit_for(metric, _worst(lists, query)[0])

@@ -1,10 +1,10 @@
 """The scan of sparse rows. Lanes hold queries: a row's stored values give a lower bound for each of them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from fastml.kernels.compiling import kernel
+from fastml.kernels.compiling import inline, kernel
 from fastml.kernels.neighbors.metrics import Buffer, Metric
 from fastml.kernels.neighbors.scan import STRIP_VECTORS
 from fastml.kernels.neighbors.shortlist import Shortlists, clear, offer
@@ -42,6 +42,7 @@ class QueryTable(NamedTuple):
 
 @formula
 def _against_zero(metric: Metric, table: QueryTable) -> Block:
+    """The sums between each query and a row of zeros."""
     like = zeros(np.float64, 1, STRIP_VECTORS)
 
     def add_column(line: Block, sums: Block) -> Block:
@@ -63,7 +64,8 @@ def _survivors(
 
     def add_column(position: Block, both: Block) -> Block:
         column, x = X.columns[start + position], X.values[start + position].astype(np.float64)
-        q, (stored, shared) = load(like, table.values[table.lines[column]], 0), halves(both)
+        q = load(like, table.values[table.lines[column]], 0)
+        stored, shared = halves(both)
         return stack([metric.add(stored, x, q, column), metric.add(shared, 0.0, q, column)])
 
     sums = repeat(X.starts[row + 1] - start, add_column, stack([metric.start(like)] * 2))
@@ -87,27 +89,34 @@ def _total(metric: Metric, sums: Block) -> Block:
     return metric.total(sums)
 
 
+@inline
+def _measure_pair(metric: Metric, X: SparseRows, row: int, queries: SparseRows, query: int) -> Block:
+    """Their total, in every lane, from merging the columns that either stores."""
+    sums, i, j = _start(metric), np.int64(X.starts[row]), queries.starts[query]
+    while True:
+        x_column = X.columns[i] if i < X.starts[row + 1] else NO_COLUMN
+        q_column = queries.columns[j] if j < queries.starts[query + 1] else NO_COLUMN
+        column = min(x_column, q_column)
+        if column == NO_COLUMN:
+            return _total(metric, sums)
+        x = np.float64(X.values[i]) if x_column == column else 0.0
+        q = queries.values[j] if q_column == column else 0.0
+        sums = _add(metric, sums, x, q, column)
+        i, j = i + (x_column == column), j + (q_column == column)
+
+
 @kernel
 def scan_sparse(
-    metric: Any, X: SparseRows, queries: SparseRows, table: QueryTable, lists: Shortlists, current: np.ndarray
+    metric: Metric, X: SparseRows, queries: SparseRows, table: QueryTable, lists: Shortlists, rows: np.ndarray
 ) -> None:
-    """Offer every row to the queries that it may suit, merging their columns. `current` (1,) is scratch."""
+    """Offer every row to the queries that it may suit. `rows` (1,) is scratch."""
     for query in range(len(lists.counts)):
         clear(metric, lists, query)
     whole = _against_zero(metric, table)
     for row in range(len(X.starts) - 1):
-        waiting, current[0] = _survivors(metric, X, row, table, whole, lists), row
+        rows[0] = row
+        waiting = _survivors(metric, X, row, table, whole, lists)
         while waiting:
             query = lowest_bit(waiting)
             waiting &= waiting - 1
-            sums, i, j = _start(metric), np.int64(X.starts[row]), np.int64(queries.starts[query])
-            while True:
-                x_column = X.columns[i] if i < X.starts[row + 1] else NO_COLUMN
-                q_column = queries.columns[j] if j < queries.starts[query + 1] else NO_COLUMN
-                column = min(x_column, q_column)
-                if column == NO_COLUMN:
-                    break
-                x = np.float64(X.values[i]) if x_column == column else 0.0
-                sums = _add(metric, sums, x, queries.values[j] if q_column == column else 0.0, column)
-                i, j = i + (x_column == column), j + (q_column == column)
-            offer(metric, lists, query, _total(metric, sums), current)
+            offer(metric, lists, query, _measure_pair(metric, X, row, queries, query), rows)

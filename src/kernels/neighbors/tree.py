@@ -3,6 +3,7 @@
 Boxes are the true extents of their rows. So the cuts, made from small samples, only affect the speed.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ from fastml.kernels.vector import (
 FAN_OUT = 8
 NODE_VECTORS = FAN_OUT // LANES
 WIDEST_STRIP = 32  # on any processor, so that a fitted tree can move between them
+LEAST_SAMPLES, ROWS_PER_SAMPLE = 12, 16
 SAMPLE_PLACES = np.arange(1, 65) * (np.sqrt(5) - 1) / 2 % 1  # evenly spread, with no period to fall in with
 
 
@@ -42,7 +44,7 @@ class Nodes(NamedTuple):
 @inline
 def _choose_cut(X: np.ndarray, rows: np.ndarray) -> tuple[int, float]:
     """The column that varies most in a sample of the rows, and its mean there."""
-    n_samples = min(len(SAMPLE_PLACES), 12 + len(rows) // 16)
+    n_samples = min(len(SAMPLE_PLACES), LEAST_SAMPLES + len(rows) // ROWS_PER_SAMPLE)
     best_column, best_mean, best_spread = 0, np.nan, 0.0
     for column in range(X.shape[1]):
         origin, total, squares = np.float64(X[rows[0], column]), 0.0, 0.0
@@ -57,6 +59,7 @@ def _choose_cut(X: np.ndarray, rows: np.ndarray) -> tuple[int, float]:
 
 @formula
 def _cell(X: Array, rows: Array, position: Block, column: Block) -> Block:
+    """Like `_swap`, a formula only to be spared numba's handling of negative indices."""
     return X[rows[position], column]
 
 
@@ -83,8 +86,10 @@ def split_nodes(X: np.ndarray, order: np.ndarray, edges: np.ndarray, leaf_size: 
                 is_below = _cell(X, rows, position, column) <= threshold
                 _swap(rows, position, n_below)
                 n_below += is_below
-            edge = start + (n_below if 0 < n_below < len(rows) else len(rows) // 2)
-            for part in range(1, FAN_OUT):
+            if not 0 < n_below < len(rows):  # the sampled rows were all the same, so any cut will do
+                n_below = len(rows) // 2
+            edge = start + n_below
+            for part in range(1, FAN_OUT):  # insert it in order
                 edges[node, part], edge = min(edges[node, part], edge), max(edges[node, part], edge)
 
 
@@ -96,7 +101,7 @@ def fill_nodes(X: np.ndarray, tree: Nodes, first: int, stop: int) -> None:
             start, inner = tree.edges[node, child], tree.children[node, child]
             rows = tree.order[start : tree.edges[node, child + 1]]
             for column in range(X.shape[1]):
-                low = high = X[tree.order[min(start, len(X) - 1)], column]
+                low = high = X[tree.order[min(start, len(X) - 1)], column]  # an empty child's box is unused
                 if inner:
                     for part in range(FAN_OUT):
                         if tree.edges[inner, part] < tree.edges[inner, part + 1]:
@@ -122,11 +127,9 @@ def _measure_strip(
     metric: Metric, points: Array, start: Block, stop: Block, first: Block, query: Array
 ) -> Block:
     """Lanes past the leaf's end read the next column's values; `offer` ignores them."""
-    cell = points.dtype.itemsize
-    leaf = Array(points.dtype, points.start, (query.shape[0], stop - start), ((stop - start) * cell, cell))
-    return measure(
-        metric, zeros(np.float64, 1, STRIP_VECTORS), leaf, start * query.shape[0] + first - start, query
-    )
+    n_columns, size, cell = query.shape[0], stop - start, points.dtype.itemsize
+    leaf = replace(points[start * n_columns :], shape=(n_columns, size), strides=(size * cell, cell))
+    return measure(metric, zeros(np.float64, 1, STRIP_VECTORS), leaf, first - start, query)
 
 
 @kernel
@@ -137,10 +140,11 @@ def search_tree(
 
     `path` (depth) and `gaps` (depth, FAN_OUT) are scratch: the open nodes, and their children's totals.
     """
-    steps = 0
+    steps = len(queries)  # each opens the root
     for query in range(len(queries)):
         clear(metric, lists, query)
-        point, depth, path[0] = queries[query], 0, 0
+        point, depth = queries[query], 0
+        path[0] = 0
         unvisited = _measure_children(metric, tree, 0, point)
         while True:
             nearest = lowest(unvisited)
