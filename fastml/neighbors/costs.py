@@ -78,6 +78,6 @@ def _insertion(k: int) -> float:
 
 
 def _records(n_rows: int, k: int, extra: int) -> float:
-    """How many rows enter a list in a scan: the first k and `extra`, and then the i-th with the chance k / i."""
+    """How many rows enter a scan's list: the first k and `extra`, then the i-th with the chance k / i."""
     first = min(n_rows, k + extra)
     return first + k * math.log(n_rows / first)
