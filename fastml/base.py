@@ -1,12 +1,12 @@
 """What every estimator shares: checked parameters, all-or-nothing fits, and queries held to the fit."""
 
-import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from fastml.alerts import warn
 from fastml.inputs import Features, read_features
 from fastml.parameters import Rule
 
@@ -26,10 +26,11 @@ class Estimator(BaseEstimator):
 
     def _adopt(self, n_columns: int, names: np.ndarray | None, /, **fitted: Any) -> Self:
         """Replace the last fit's attributes in one step, so that a failed fit leaves no trace."""
-        kept = {key: value for key, value in vars(self).items() if not key.endswith("_")}
+        outdated = vars(self).get("_fitted_names", ())
+        kept = {key: value for key, value in vars(self).items() if key not in outdated}
         if names is not None:
             fitted["feature_names_in_"] = names
-        self.__dict__ = {**kept, "n_features_in_": n_columns, **fitted}
+        self.__dict__ = {**kept, "n_features_in_": n_columns, **fitted, "_fitted_names": tuple(fitted)}
         return self
 
     def _require_fitted(self) -> None:
@@ -49,10 +50,10 @@ class Estimator(BaseEstimator):
             if not np.array_equal(names, fitted_names):
                 raise ValueError(_describe_mismatch(set(names), set(fitted_names)))
         elif names is not None:
-            warnings.warn(f"X has feature names, but {model} was fitted without feature names", stacklevel=4)
+            warn(f"X has feature names, but {model} was fitted without feature names")
         elif fitted_names is not None:
             message = f"X does not have valid feature names, but {model} was fitted with feature names"
-            warnings.warn(message, stacklevel=4)
+            warn(message)
         if n_columns != self.n_features_in_:
             raise ValueError(
                 f"X has {n_columns} features, but {model} is expecting {self.n_features_in_} features "

@@ -73,3 +73,14 @@ def test_swapped_columns_are_refused(model, table):
     X = pd.DataFrame(table[0][:50, :2], columns=["高", "wide"])
     with pytest.raises(ValueError, match="same order"):
         model.fit(X, table[1][:50]).predict(X[["wide", "高"]])
+
+
+def test_a_refit_drops_its_own_attributes_only_and_warnings_point_at_the_caller(model, table):
+    X, y = table[0][:50, :2], table[1][:50]
+    model.scaler_ = "a subclass's"
+    model.fit(pd.DataFrame(X, columns=["a", "b"]), y)
+    with pytest.warns(UserWarning, match="feature names") as caught:
+        model.predict(X)
+    assert caught[0].filename == __file__
+    assert not hasattr(model.fit(X, y), "feature_names_in_")
+    assert model.scaler_ == "a subclass's"

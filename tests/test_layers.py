@@ -10,12 +10,12 @@ import pytest
 import fastml
 
 PACKAGE = Path(fastml.__file__).parent
-FOUNDATIONS = {"backends", "base", "inputs", "kernels", "parameters"}
+FOUNDATIONS = {"alerts", "backends", "base", "inputs", "kernels", "parameters"}
 FAMILIES = ["linear_model", "neighbors", "neural_network", "tree"]
 MAY_IMPORT = {
     "reference": set(),
     "kernels": set(),
-    "inputs": set(),
+    "inputs": {"alerts"},
     "backends": {"inputs", "kernels"},
     **dict.fromkeys(FAMILIES, FOUNDATIONS),
 }

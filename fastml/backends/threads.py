@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from contextvars import copy_context
 from functools import cache
 from typing import TypeVar
@@ -63,8 +64,11 @@ def run_each(task: Callable[[Item], Result], items: Sequence[Item], threads: int
             failed.set()
             raise
 
-    helpers = [_pool().submit(copy_context().run, work) for _ in range(min(threads, len(items)) - 1)]
+    helpers = []
     try:
+        with suppress(RuntimeError):  # once the main thread has ended, the pool takes no more work
+            for _ in range(min(threads, len(items)) - 1):
+                helpers.append(_pool().submit(copy_context().run, work))
         work()
     finally:
         started = [helper for helper in helpers if not helper.cancel()]

@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from fastml.inputs.frames import as_frame, column_names, frame_numbers, plain_numbers, refuse_non_numbers
+from fastml.inputs.targets import is_missing
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 CELLS_CHECKED_AT_ONCE = 1 << 20
@@ -101,7 +102,8 @@ def _real_matrix(X: Any) -> np.ndarray:
     numbers = np.empty(values.shape, order="F")
     for position, column in enumerate(values.T):
         try:
-            numbers[:, position] = column
+            missing = np.fromiter(map(is_missing, column), bool, len(column))
+            numbers[missing, position], numbers[~missing, position] = np.nan, column[~missing]
         except ValueError as error:
             refuse_non_numbers(position, str(error))
     return numbers

@@ -31,7 +31,7 @@ def column_names(frame: Any) -> np.ndarray | None:
     names = (
         np.fromiter(frame.columns, object)
         if isinstance(frame, nw.DataFrame)
-        else frame.columns.to_numpy(object)
+        else frame.columns.to_numpy(object, copy=True)
     )
     named = [isinstance(name, str) for name in names]
     if any(named) and not all(named):

@@ -1,6 +1,6 @@
 """y and sample weights."""
 
-import warnings
+from numbers import Real
 from typing import Any
 
 import narwhals as nw
@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
+from fastml.alerts import warn
 from fastml.inputs.frames import as_frame
 
 
@@ -29,10 +30,9 @@ def read_target(y: Any, n_rows: int, several: bool = False) -> np.ndarray:
 
 
 def flatten_column(y: np.ndarray) -> np.ndarray:
-    warnings.warn(
+    warn(
         "A column-vector y was passed when a 1d array was expected. Pass y.ravel() instead.",
         DataConversionWarning,
-        stacklevel=4,
     )
     return y[:, 0]
 
@@ -106,7 +106,9 @@ def encode_labels(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if any(isinstance(label, float) and not label.is_integer() for label in distinct):
         raise _continuous_labels()
     position_of = {label: position for position, label in enumerate(distinct)}
-    return np.fromiter(distinct, object), np.fromiter(map(position_of.get, items), np.int32, len(items))
+    are_numbers = all(isinstance(label, Real) for label in distinct)
+    classes = np.array(distinct) if are_numbers else np.fromiter(distinct, object)
+    return classes, np.fromiter(map(position_of.get, items), np.int32, len(items))
 
 
 def _continuous_labels() -> ValueError:
@@ -119,7 +121,7 @@ def _complete_array(data: Any, name: str) -> np.ndarray:
         raise ValueError(f"Complex data not supported, in {name}.")
     if values.dtype.kind == "f":
         _require_finite(values, name)
-    elif values.dtype == object and any(map(is_missing, values.flat)):
+    elif _has_missing(values):
         raise _missing_value(name)
     return values
 
@@ -136,6 +138,12 @@ def _to_array(data: Any, name: str) -> np.ndarray:
     if values.dtype.kind == "U" and isinstance(data, list | tuple):
         _complete_array(np.array(data, dtype=object), name)  # NumPy spells a NaN among words as "nan"
     return values
+
+
+def _has_missing(values: np.ndarray) -> bool:
+    if values.dtype.kind in "mM":
+        return bool(np.isnat(values).any())
+    return values.dtype == object and any(map(is_missing, values.flat))
 
 
 def is_missing(value: Any) -> bool:

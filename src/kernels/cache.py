@@ -12,7 +12,6 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +30,6 @@ def cache_folder() -> Path:
     return Path(os.environ.get("FASTML_CACHE") or default)
 
 
-@cache
 def _build_key() -> str:
     """Changes with any kernel's source, the compiler, or the vector width."""
     versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
@@ -41,15 +39,18 @@ def _build_key() -> str:
     return digest.hexdigest()[:16]
 
 
+BUILD_KEY = _build_key()  # of the sources as they were imported
+
+
 class KernelCache(caching.NullCache):
     def __init__(self, function: Callable) -> None:
         self.name = f"{function.__module__}.{function.__qualname__}"
-        self.source = Path(function.__code__.co_filename)
+        self.source = Path(function.__code__.co_filename).read_bytes()
 
     def _path(self, signature: Any, codegen: Any) -> Path:
         target = repr((signature, codegen.magic_tuple())).encode()
-        variant = hashlib.sha256(target + self.source.read_bytes()).hexdigest()[:16]
-        return cache_folder() / _build_key() / f"{self.name}-{variant}"
+        variant = hashlib.sha256(target + self.source).hexdigest()[:16]
+        return cache_folder() / BUILD_KEY / f"{self.name}-{variant}"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()
@@ -64,6 +65,8 @@ class KernelCache(caching.NullCache):
         if result.library.has_dynamic_globals:  # its code holds addresses of this process
             return
         with suppress(OSError):
+            if _build_key() != BUILD_KEY:  # an upgrade under a running program leaves it a mix of both
+                return
             path, payload = self._path(signature, result.codegen), serialize.dumps(result._reduce())
             path.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=path.parent) as scratch:

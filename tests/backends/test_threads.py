@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import threading
 import time
 
@@ -100,3 +102,12 @@ def test_a_pass_gives_the_same_bits_on_any_threads(rng):
     totals = [Rows(read_features(X), (y, None), n_threads).total(weighted_sum) for n_threads in (1, 2, 3)]
     assert len({total.tobytes() for total in totals}) == 1
     np.testing.assert_allclose(totals[0], y @ X, rtol=1e-12)
+
+
+def test_work_goes_on_after_the_main_thread_has_ended():
+    program = """
+import threading
+from fastml.backends.threads import run_each
+threading.Thread(target=lambda: threading.main_thread().join() or print(run_each(abs, [-1, -2], 2))).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[1, 2]\n"

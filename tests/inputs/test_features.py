@@ -74,6 +74,7 @@ def test_sparse_indices_out_of_range_are_refused():
         (pd.DataFrame({"b": [1, pd.NA]}), "NaN, in column 'b', row 1"),
         (pl.DataFrame({"a": [1, 2], "b": [1, None]}), "NaN, in column 'b', row 1"),
         (np.ma.array([[1, 2]], mask=[[0, 1]]), "NaN, in column 1, row 0"),
+        (np.array([[1, pd.NA]]), "NaN, in column 1, row 0"),
         ([[1, None]], "NaN, in column 1, row 0"),
         (sparse.csc_array([[0, 0], [0, np.inf]]), "infinity.*column 1, row 1"),
         (pd.DataFrame({"a": [1], "town": ["Oslo"]}), "'town' of X is not numeric.*OneHotEncoder"),

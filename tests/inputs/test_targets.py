@@ -48,6 +48,7 @@ def test_labels_come_back_as_given(y):
         (pd.Series([1, None], dtype="Int64"), "missing"),
         (pl.Series(["a", None]), "missing"),
         (np.ma.array([1, 2], mask=[0, 1]), "missing"),
+        (np.array(["2020", "NaT"], "M8[D]"), "missing"),
         ([0.5, 1], "continuous"),
         (np.array(["a", 1], dtype=object), "of one kind"),
         ([1, 2, 3], "X has 2, y 3"),

@@ -50,10 +50,11 @@ def test_any_kernel_source_is_part_of_the_key(tmp_path, monkeypatch):
         Path(cache.__file__).parent, tmp_path / "kernels", ignore=shutil.ignore_patterns("*.so")
     )
     monkeypatch.setattr(cache, "__file__", str(sources / "cache.py"))
-    assert cache._build_key.__wrapped__() == cache._build_key()
+    assert cache._build_key() == cache.BUILD_KEY
     with (sources / "vector" / "flow.py").open("a") as source:
         source.write("\n")
-    assert cache._build_key.__wrapped__() != cache._build_key()
+    assert cache._build_key() != cache.BUILD_KEY
+    assert [compilations(), compilations()] == [1, 1]  # what this process compiles now belongs to neither
 
 
 def test_read_only_and_sliced_arrays_need_no_more_compiling():

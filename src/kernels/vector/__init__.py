@@ -8,7 +8,6 @@ from fastml.kernels.vector.arithmetic import (
     any_true,
     bits,
     columns,
-    convert,
     fma,
     full,
     height,

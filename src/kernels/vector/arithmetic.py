@@ -67,11 +67,6 @@ def columns(like: Block) -> Block:
 
 
 @formula
-def convert(block: Block, dtype: Any) -> Block:
-    return block.astype(dtype)
-
-
-@formula
 def fma(a: Any, b: Any, c: Any) -> Block:
     """a·b + c, with a single rounding where the processor has the instruction."""
     return intrinsic("fmuladd", a, b, c)
