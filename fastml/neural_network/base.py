@@ -15,6 +15,7 @@ from fastml.inputs import Features, read_features, read_target, read_weights
 from fastml.inputs.features import FLOAT32, FLOAT64
 from fastml.inputs.targets import flatten_column
 from fastml.kernels.network.activations import ACTIVATIONS
+from fastml.kernels.network.outputs import LINKS
 from fastml.neural_network.evaluation import Evaluator
 from fastml.neural_network.feed import Lesson
 from fastml.neural_network.packing import Model, Weights
@@ -31,7 +32,7 @@ def _are_layer_sizes(sizes: Any) -> bool:
 
 
 def _as_tuple(sizes: Any) -> tuple:
-    return tuple(sizes) if np.iterable(sizes) else (sizes,)
+    return tuple(sizes) if isinstance(sizes, list | tuple | range) or np.ndim(sizes) == 1 else (sizes,)
 
 
 class MLP(Estimator):
@@ -160,8 +161,9 @@ class MLP(Estimator):
         chosen = np.ones(features.n_rows, bool) if weights is None else weights > 0
         if features.is_sparse or not chosen.all():  # the kernels will not see every cell
             features.require_finite()
-        with np.errstate(over="ignore"):
-            return Lesson(features, np.ascontiguousarray(targets, dtype), weights, chosen)
+        if targets.dtype.kind == "f" and np.abs(targets).max() > np.finfo(dtype).max:
+            raise ValueError(f"Input y contains a value too large for {dtype}, this network's dtype.")
+        return Lesson(features, np.ascontiguousarray(targets, dtype), weights, chosen)
 
     def _stored_dtype(self) -> np.dtype:
         return FLOAT32 if self.coefs_[0].dtype == FLOAT32 else FLOAT64
@@ -181,7 +183,7 @@ class MLP(Estimator):
         progress = self._progress
         if len(progress.moments) != count_moments(self.solver):
             progress = replace(progress, moments=[], steps=0)
-        if progress.stalls > self.n_iter_no_change and not request.is_partial:  # the last fit had finished
+        if progress.has_converged and not request.is_partial:
             progress = replace(progress, stalls=0, rate_cuts=0, best_loss=math.inf)
         return progress
 
@@ -205,6 +207,10 @@ class MLP(Estimator):
         """`finish` turns a block's outputs into its results, of that shape for each row."""
         features = self._read_query(X)
         model = Model(Weights(self.coefs_, self.intercepts_), self.activation, link or self.out_activation_)
+        if model.link not in LINKS or len(self.intercepts_[-1]) != self.n_outputs_:
+            raise ValueError(
+                f"out_activation_ must be one of {list(LINKS)}, on a last layer of n_outputs_ units."
+            )
         float_dtype = FLOAT64 if features.dtype == FLOAT64 else self._stored_dtype()
         results = np.empty((features.n_rows, *shape), float_dtype if dtype is None else dtype)
         return Evaluator(model, features, float_dtype, count_threads(self.n_jobs)).write(results, finish)

@@ -8,7 +8,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from fastml.inputs import encode_labels, weigh_classes
+from fastml.inputs import encode_labels, read_target, weigh_classes
 from fastml.neural_network.base import MLP
 from fastml.neural_network.request import Given, Request
 from fastml.neural_network.tasks import Classes, Labels, Task
@@ -92,7 +92,9 @@ class MLPClassifier(ClassifierMixin, MLP):
             raise ValueError("partial_fit cannot know the balance of all rows; give class_weight as a dict.")
         if classes is None and "classes_" not in vars(self):
             raise ValueError("classes must be passed on the first call to partial_fit.")
-        listed = None if classes is None else encode_labels(np.asarray(classes))[0]
+        listed = (
+            None if classes is None or (np.ndim(y) == 2 and np.shape(y)[1] > 1) else _read_classes(classes)
+        )
         return self._train(Request(Given(X, y, sample_weight), classes=listed, is_partial=True))
 
     def predict(self, X: Any) -> np.ndarray:
@@ -131,7 +133,7 @@ class MLPClassifier(ClassifierMixin, MLP):
         classes = encode_labels(y)[0] if request.classes is None else request.classes
         if len(classes) > 2:
             return Classes(classes, self._link_for_several(), len(classes))
-        starts_with_two = request.intercepts is not None and np.size(request.intercepts[-1]) == 2
+        starts_with_two = request.intercepts is not None and [*map(np.size, request.intercepts)][-1:] == [2]
         is_one_each = starts_with_two and self.output_activation == "logistic"
         return Classes(classes, "logistic", len(classes) if is_one_each else 1)
 
@@ -174,3 +176,12 @@ class MLPClassifier(ClassifierMixin, MLP):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
+
+
+def _read_classes(classes: Any) -> np.ndarray:
+    if np.ndim(classes) != 1 or not len(classes):
+        raise ValueError(f"classes must list every class. Got {classes!r} instead.")
+    try:
+        return encode_labels(read_target(classes, len(classes)))[0]
+    except ValueError as error:
+        raise ValueError(f"In classes: {error}") from None

@@ -13,7 +13,7 @@ from fastml.kernels.network.evaluating import FittedNetwork, Room, evaluate
 from fastml.kernels.network.outputs import LINKS, Examples
 from fastml.kernels.processor import TILE_ROWS
 from fastml.kernels.tile import aligned_buffers, round_up
-from fastml.neural_network.feed import as_rows
+from fastml.neural_network.feed import as_rows, refuse_bad_cells
 from fastml.neural_network.packing import Layout, Model, layout_for, require_shapes
 
 SLICE_ROWS = 192  # whole tiles and whole vectors; enough to pay for packing the panels
@@ -70,8 +70,7 @@ class Evaluator:
         units_shape = min(round_up(n_rows + 1, TILE_ROWS), SLICE_ROWS), layout.unit_columns
         room = Room(*aligned_buffers(layout.dtype, units_shape, layout.sheet_shape, layout.panel_shape))
         if not evaluate(self.network, examples, np.arange(n_rows), room, outputs, losses):
-            self.features.require_finite()
-            raise ValueError(f"Input X contains a value too large for {layout.dtype}, this network's dtype.")
+            refuse_bad_cells(self.features, layout.dtype)
         return outputs, losses
 
 

@@ -40,6 +40,13 @@ def as_rows(block: Any, dtype: np.dtype) -> Any:
     return rows
 
 
+def refuse_bad_cells(features: Features, dtype: np.dtype) -> None:
+    """Explain a result that is not finite, if X is the cause."""
+    features.require_finite()
+    if max(float(features.values.max()), -float(features.values.min())) > float(np.finfo(dtype).max):
+        raise ValueError(f"Input X contains a value too large for {dtype}, this network's dtype.")
+
+
 def _is_readable(values: np.ndarray, dtype: np.dtype) -> bool:
     return values.dtype == dtype and values.flags.c_contiguous and values.flags.aligned
 
@@ -57,11 +64,12 @@ class Feed:
         self.lesson, self.threads = lesson, threads
         features, dtype = lesson.features, lesson.targets.dtype
         self.rows = np.flatnonzero(lesson.chosen)
-        # Only their ratios and the penalty matter, and this scale suits float32.
-        self.weight_unit = 1.0 if lesson.weights is None else lesson.weights.max()
-        self.weights = (np.empty(0) if lesson.weights is None else lesson.weights / self.weight_unit).astype(
-            dtype
-        )
+        self.weights, self.weight_unit = np.empty(0, dtype), 1.0
+        if lesson.weights is not None:  # scaled, with the penalty, into the range of float32
+            self.weight_unit = float(lesson.weights.max())
+            self.weights = np.maximum(lesson.weights / self.weight_unit, np.finfo(dtype).tiny ** 0.75).astype(
+                dtype
+            )
         self.run_rows = max(1, WINDOW_CELLS // (RUNS_PER_WINDOW * features.n_columns))
         self.is_one_window = features.is_sparse or features.n_rows <= RUNS_PER_WINDOW * self.run_rows
         self.is_staged = not (self.is_one_window or _is_readable(features.values, dtype))

@@ -19,7 +19,7 @@ def loss_and_gradient(
         False, -1.0, momentum=0.0, looks_ahead=False, square_momentum=0.0, epsilon=0.0, penalty=penalty
     )
     trainer.moments.first[:] = 0
-    return trainer.run_epoch(step, 0, None, dropout), trainer.moments.first
+    return sum(trainer.run_epoch(step, 0, None, dropout)), trainer.moments.first
 
 
 def minimize_loss(

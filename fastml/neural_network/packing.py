@@ -24,15 +24,22 @@ class Weights(NamedTuple):
     def sizes(self) -> tuple[int, ...]:
         return (len(self.coefs[0]), *map(len, self.intercepts))
 
-    def reach(self) -> float:
-        """The largest magnitude among them; NaN if there is one."""
-        return float(np.max([np.abs(array).max() for array in self.coefs + self.intercepts]))
+    def are_finite(self) -> bool:
+        return all(np.isfinite(array).all() for array in self.coefs + self.intercepts)
+
+    def largest(self) -> float:
+        return max(float(np.abs(array).max()) for array in self.coefs + self.intercepts)
 
 
 class Model(NamedTuple):
     weights: Weights
     activation: str
     link: str
+
+    @property
+    def loss_factor(self) -> float:
+        """scikit-learn reports the squared error as a mean over the outputs, though it descends their sum."""
+        return 1 / len(self.weights.intercepts[-1]) if self.link == "identity" else 1
 
 
 def require_shapes(found: list[tuple], sizes: tuple[int, ...], source: str) -> None:

@@ -1,18 +1,20 @@
 """Runs the chosen solver, judges how it ended, and gathers the fitted attributes that record it."""
 
 import math
-import warnings
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from fastml.neural_network.feed import Lesson
+from fastml.alerts import warn
+from fastml.neural_network.evaluation import Evaluator
+from fastml.neural_network.feed import Lesson, refuse_bad_cells
 from fastml.neural_network.lbfgs import minimize_loss
 from fastml.neural_network.packing import Model, Weights
 from fastml.neural_network.stochastic import Descent, Progress
-from fastml.neural_network.tasks import Task
+from fastml.neural_network.tasks import Numbers, Task
 from fastml.neural_network.trainer import Trainer
 from fastml.neural_network.validation import assess, hold_out
 
@@ -44,9 +46,12 @@ class Job:
             trainer, float(settings.alpha), settings.tol, settings.max_iter, settings.max_fun
         )
         weights = trainer.weights()
-        self._refuse_divergence(result.fun, weights)
+        self._require_finite(result.fun, weights)
         if not result.success:
-            _warn(f"lbfgs failed to converge after {result.nit} iteration(s): {result.message}")
+            warn(
+                f"lbfgs failed to converge after {result.nit} iteration(s): {result.message}",
+                ConvergenceWarning,
+            )
         return weights, {
             "n_iter_": result.nit,
             "t_": progress.rows_seen,
@@ -64,13 +69,16 @@ class Job:
         validate = None if watched is None else partial(self._assess, watched)
 
         descent = Descent(settings, trainer, self.progress, validate)
-        has_stalled = descent.run(1 if self.is_partial else settings.max_iter)
+        descent.run(1 if self.is_partial else settings.max_iter)
         weights, progress = descent.result()
-        self._refuse_divergence(progress.losses[-1], weights)
-        if not (has_stalled or self.is_partial):
-            _warn(
+        self._require_finite(progress.losses[-1], weights)
+        if self._has_run_away(weights, progress):
+            raise ValueError(DIVERGED.format(sign="huge weights that fit no better than the mean"))
+        if not (progress.has_converged or self.is_partial):
+            warn(
                 f"Stochastic Optimizer: Maximum iterations ({settings.max_iter}) reached and the "
-                "optimization hasn't converged yet."
+                "optimization hasn't converged yet.",
+                ConvergenceWarning,
             )
         return weights, {
             "n_iter_": descent.epochs,
@@ -78,25 +86,39 @@ class Job:
             "loss_": progress.losses[-1],
             "loss_curve_": progress.losses,
             "best_loss_": None if settings.early_stopping else progress.best_loss,
-            "validation_loss_curve_": watched and progress.validation_losses,
-            "validation_scores_": watched and progress.validation_scores,
-            "best_validation_score_": watched and progress.best_score,
+            "validation_loss_curve_": None if watched is None else progress.validation_losses,
+            "validation_scores_": None if watched is None else progress.validation_scores,
+            "best_validation_score_": None if watched is None else progress.best_score,
             "_progress": progress,
         }
 
     def _assess(self, lesson: Lesson, weights: Weights) -> tuple[float, float]:
         return assess(self.start._replace(weights=weights), lesson, self.task, self.threads)
 
-    def _refuse_divergence(self, loss: float, weights: Weights) -> None:
-        reach = weights.reach()
-        if not math.isfinite(loss + reach):
-            self.lesson.features.require_finite()
+    def _require_finite(self, loss: float, weights: Weights) -> None:
+        if not (math.isfinite(loss) and weights.are_finite()):
+            refuse_bad_cells(self.lesson.features, self.lesson.targets.dtype)
             raise ValueError(DIVERGED.format(sign="a non-finite loss or weights"))
-        # Units that are thrown this far can die or saturate, and leave the loss finite.
-        has_run_away = reach > RUNAWAY_GROWTH and reach > RUNAWAY_GROWTH * self.start.weights.reach()
-        if has_run_away and self.settings.solver == "sgd" and not self._assess(self.lesson, weights)[1] > 0:
-            raise ValueError(DIVERGED.format(sign="huge weights that fit no better than the mean"))
 
+    def _has_run_away(self, weights: Weights, progress: Progress) -> bool:
+        """SGD on large targets can throw units so far that they die or saturate, leaving the loss finite."""
+        is_at_risk = (
+            self.settings.solver == "sgd" and isinstance(self.task, Numbers) and len(weights.coefs) > 1
+        )
+        if self.is_partial or not is_at_risk:
+            return False
+        if weights.largest() <= RUNAWAY_GROWTH * max(1, self.start.weights.largest()):
+            return False
+        if not self._tells_rows_apart(weights):
+            return True
+        start_loss, score = (
+            self._assess(self.lesson, self.start.weights)[0],
+            self._assess(self.lesson, weights)[1],
+        )
+        is_improving = not progress.stalls and progress.losses[-1] < start_loss
+        return not (score > 0 or is_improving)
 
-def _warn(message: str) -> None:
-    warnings.warn(message, ConvergenceWarning, stacklevel=6)
+    def _tells_rows_apart(self, weights: Weights) -> bool:
+        features, targets, _, chosen = self.lesson
+        evaluator = Evaluator(self.start._replace(weights=weights), features, targets.dtype, self.threads)
+        return bool(np.ptp(evaluator.measure(targets, chosen)[0], axis=0).any())

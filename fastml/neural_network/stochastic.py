@@ -14,6 +14,7 @@ from fastml.neural_network.packing import Weights
 from fastml.neural_network.trainer import Trainer
 
 RATE_CUT, LEAST_RATE = 5, 1e-6  # of the adaptive schedule
+NEW_ROWS_JUMP, RECENT_EPOCHS = 1.5, 10
 EPOCH_STRIDE = 0x2545F4914F6CDD1D  # odd, so that no two epochs share a key
 
 
@@ -27,6 +28,7 @@ class Progress:
     rows_seen: int = 0
     rate_cuts: int = 0
     stalls: int = 0
+    has_converged: bool = False
     best_loss: float = math.inf
     best_score: float = -math.inf
     losses: list[float] = field(default_factory=list)
@@ -47,6 +49,7 @@ class Descent:
         self.settings, self.trainer, self.validate = settings, trainer, validate
         self.progress = replace(
             progress,
+            has_converged=False,
             losses=progress.losses.copy(),
             validation_losses=progress.validation_losses.copy(),
             validation_scores=progress.validation_scores.copy(),
@@ -58,15 +61,15 @@ class Descent:
             self.best_weights = trainer.weights()
             self.progress.best_score = validate(self.best_weights)[1]
 
-    def run(self, max_epochs: int) -> bool:
-        """Train until the epochs are up, the loss is not finite or, returning True, progress stalls."""
+    def run(self, max_epochs: int) -> None:
+        """Train until the epochs are up, the loss is not finite, or progress stalls."""
         settings, progress = self.settings, self.progress
         bar = tqdm(total=max_epochs, unit="epoch") if settings.verbose and max_epochs > 1 else None
         try:
             while self.epochs < max_epochs:
                 loss = self._run_epoch()
                 if not math.isfinite(loss):
-                    return False
+                    return
                 if bar is not None:
                     bar.set_postfix(loss=loss, refresh=False)
                     bar.update()
@@ -74,8 +77,8 @@ class Descent:
                     tqdm.write(f"Iteration {len(progress.losses)}, loss = {loss:.8f}")
                 progress.stalls = 0 if self._improved(loss) else progress.stalls + 1
                 if progress.stalls > settings.n_iter_no_change and not self._cut_rate():
-                    return True
-            return False
+                    progress.has_converged = True
+                    return
         finally:
             if bar is not None:
                 bar.close()
@@ -89,9 +92,13 @@ class Descent:
         settings, progress, trainer = self.settings, self.progress, self.trainer
         key = (progress.seed + (len(progress.losses) + 1) * EPOCH_STRIDE) % 2**62
         dropout = Dropout(1.0 - float(settings.dropout), key)
-        loss = trainer.run_epoch(
-            self._optimizer(), progress.steps, key if settings.shuffle else None, dropout
-        )
+        shuffle_key = key if settings.shuffle else None
+        data_loss, penalty = trainer.run_epoch(self._optimizer(), progress.steps, shuffle_key, dropout)
+        loss = trainer.loss_factor * data_loss + penalty
+        if self.epochs == 0 and loss > NEW_ROWS_JUMP * max(
+            progress.losses[-RECENT_EPOCHS:], default=math.inf
+        ):
+            progress.best_loss = math.inf  # it belongs to other rows, and would stop this fit early
         self.epochs += 1
         progress.steps += len(trainer.batch_starts)
         progress.rows_seen += len(trainer.feed.rows)

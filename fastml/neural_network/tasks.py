@@ -61,11 +61,11 @@ class Numbers(NamedTuple):
         return numbers
 
     def score(self, outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray | None) -> float:
-        """R², averaged over the outputs. A constant output scores minus its squared error."""
+        """R², averaged over the outputs. As in scikit-learn, a constant one scores 1 if exact, else 0."""
         y = targets.astype(float)
         error = np.average((y - outputs) ** 2, axis=0, weights=weights)
         spread = np.average((y - np.average(y, axis=0, weights=weights)) ** 2, axis=0, weights=weights)
-        return float(np.mean((spread - error) / np.where(spread > 0, spread, 1)))
+        return float(np.mean(np.where(spread > 0, 1 - error / np.where(spread > 0, spread, 1), error == 0)))
 
 
 Task = Classes | Labels | Numbers

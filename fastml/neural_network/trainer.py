@@ -41,7 +41,7 @@ class Trainer:
     ) -> None:
         features = lesson.features
         self.layout = layout = layout_for(model.weights.sizes, lesson.targets.dtype, features.is_sparse)
-        self.network = layout.network(model)
+        self.network, self.loss_factor = layout.network(model), model.loss_factor
         self.moments = Moments(*(layout.pack(moment) for moment in [*moments, None, None][:2]))
         self.penalties = np.zeros(layout.weights_shape[0] // TILE_ROWS)
         self.feed = Feed(lesson, threads)
@@ -64,10 +64,12 @@ class Trainer:
         self.pending = layout.pack(None)
         self.work = _workspace(layout, slice_rows, sizes[-1], in_bfloat16)
 
-    def run_epoch(self, optimizer: Optimizer, steps_before: int, key: int | None, dropout: Dropout) -> float:
-        """Learn from every row once, shuffled by `key`. Returns the mean of the batches' penalised losses."""
+    def run_epoch(
+        self, optimizer: Optimizer, steps_before: int, key: int | None, dropout: Dropout
+    ) -> tuple[float, float]:
+        """Learn from every row once, shuffled by `key`. Returns the batches' mean loss and mean penalty."""
         feed = self.feed
-        optimizer = optimizer._replace(penalty=optimizer.penalty / float(feed.weight_unit))
+        optimizer = optimizer._replace(penalty=optimizer.penalty / feed.weight_unit)
         learner = Learner(optimizer, self.moments, self.pending, self.penalties)
         self.penalties[:] = self.work.losses[:] = 0
 
@@ -79,7 +81,7 @@ class Trainer:
             epoch = Epoch(order, self.batch_size, batch_weights, steps_before, dropout)
             self._learn(partial(train, self.network, learner, examples, epoch), start, stop)
         with np.errstate(over="ignore", invalid="ignore"):  # callers look at the result
-            return float(self.work.losses.sum() + self.penalties.sum() / 2) / len(rows)
+            return float(self.work.losses.sum()) / len(rows), float(self.penalties.sum()) / (2 * len(rows))
 
     def _learn(self, kernel: Callable, start: int, stop: int) -> None:
         while start < stop:

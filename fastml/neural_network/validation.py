@@ -25,6 +25,10 @@ def hold_out(lesson: Lesson, task: Task, fraction: float, seed: int) -> tuple[Le
         rows = rows[np.argsort(lesson.targets[rows, 0], kind="stable")]
     held = np.zeros_like(lesson.chosen)
     held[rows[(2 * np.arange(count) + 1) * len(rows) // (2 * count)]] = True  # evenly spaced
+    if isinstance(task, Classes):  # every class keeps a row to learn from
+        held[rows[np.unique(lesson.targets[rows, 0], return_index=True)[1]]] = False
+    if not held.any():
+        raise ValueError("The validation set is too small: no class has a row to spare for it.")
     return lesson._replace(chosen=lesson.chosen & ~held), lesson._replace(chosen=held)
 
 
@@ -34,5 +38,5 @@ def assess(model: Model, lesson: Lesson, task: Task, threads: int) -> tuple[floa
     outputs, losses = evaluator.measure(lesson.targets, lesson.chosen)
     weights = None if lesson.weights is None else lesson.weights[lesson.chosen]
     with np.errstate(over="ignore", invalid="ignore"):  # divergence is reported by the training loss
-        loss = float(np.average(losses.astype(float), weights=weights))
+        loss = model.loss_factor * float(np.average(losses.astype(float), weights=weights))
         return loss, task.score(outputs, lesson.targets[lesson.chosen], weights)

@@ -34,6 +34,32 @@ def test_sgd_on_huge_targets_beats_the_mean_or_says_it_diverged(dtype, activatio
     assert outcome
 
 
+def test_sgd_on_its_way_to_large_weights_is_left_alone():
+    X, y = problem("number", n_rows=300)
+    y = 1e5 + 1e4 * y
+    in_parts, warm = (
+        MLPRegressor(hidden_layer_sizes=(), solver="sgd", max_iter=10, warm_start=True, random_state=0)
+        for _ in "ab"
+    )
+    for _ in range(400):
+        in_parts.partial_fit(X, y)
+    for _ in range(40):
+        fit(warm, X, y)
+    assert min(in_parts.score(X, y), warm.score(X, y)) > 0.99
+    assert_allclose(
+        fit(warm.set_params(warm_start=False, max_iter=900), X, np.full(300, 500)).predict(X), 500, rtol=1e-3
+    )
+
+
+def test_values_beyond_float32_are_named_and_tiny_weights_taken():
+    X, y = problem("number", n_rows=300)
+    model = MLPRegressor(max_iter=1, alpha=0, batch_size=10, shuffle=False, warm_start=True, random_state=0)
+    assert np.isfinite(fit(model, X.astype(np.float32), y, np.exp(-0.4 * np.arange(300))).loss_)
+    for name, arguments in [("X", (X * 1e39, y)), ("y", (X, y * 1e39))]:
+        with pytest.raises(ValueError, match=f"{name} contains a value too large for float32"):
+            model.fit(*arguments)
+
+
 def test_early_stopping_on_a_frame_with_word_labels_is_silent():
     X, y = problem("classes", n_rows=400)
     X, words = pd.DataFrame(X, columns=list("abcde")), pd.Series(np.array(["北", "south", "öst", "west"])[y])
@@ -90,6 +116,7 @@ def test_partial_fit_takes_chunks_of_one_class():
     ("settings", "keywords", "message"),
     [
         ({"hidden_layer_sizes": (3, 0)}, {}, "hidden_layer_sizes"),
+        ({"hidden_layer_sizes": iter([3])}, {}, "hidden_layer_sizes"),
         ({"solver": "lbfgs", "dropout": 0.5}, {}, "dropout needs solver"),
         ({"early_stopping": True, "validation_fraction": 0.01}, {}, "too small"),
         ({}, {"X_val": np.ones((2, 5))}, "X_val and y_val together"),

@@ -121,6 +121,7 @@ def test_each_class_gets_a_sigmoid(kind, n_classes):
             "number",
             {"solver": "sgd", "learning_rate": "adaptive", "tol": 10, "n_iter_no_change": 1, "max_iter": 50},
         ),
+        ("numbers", {"tol": 0.01, "n_iter_no_change": 1, "max_iter": 50}),
         ("counts", {"loss": "poisson", "batch_size": 700}),
         ("classes", {"solver": "lbfgs"}),
     ],
@@ -128,7 +129,7 @@ def test_each_class_gets_a_sigmoid(kind, n_classes):
 def test_takes_the_steps_that_scikit_learn_takes(kind, settings, form, rng):
     X, y = problem(kind, n_rows=750, n_columns=40)
     X, weights = form(X * (X > 0.5)), rng.random(750) * 3
-    name = "MLPRegressor" if kind in ("number", "counts") else "MLPClassifier"
+    name = "MLPRegressor" if kind in ("number", "numbers", "counts") else "MLPClassifier"
     settings = {"hidden_layer_sizes": (70, 9), "shuffle": False, "random_state": 0, "max_iter": 4, **settings}
     found, wanted = (fit(getattr(module, name)(**settings), X, y, weights) for module in (ours, theirs))
     assert_allclose(flat(found), flat(wanted), rtol=0, atol=1e-10)

@@ -12,14 +12,47 @@ from sklearn import neural_network as theirs
 from sklearn.base import clone
 from sklearn.datasets import load_digits
 from sklearn.metrics import log_loss
+from sklearn.preprocessing import scale
 
+import fastml
 from fastml import MLPClassifier, MLPRegressor
 from fastml.kernels.network.randomness import shuffle
 from fastml.kernels.vector.bfloat16 import HAS_BFLOAT16
 from fastml.neural_network import feed, trainer
+from fastml.neural_network.tasks import Classes
+from fastml.neural_network.validation import hold_out
 from tests.neural_network.problems import fit, flat, problem
 
 needs_bfloat16 = pytest.mark.skipif(not HAS_BFLOAT16, reason="the processor has no bfloat16 products")
+
+
+REGRESSIONS = ["california_housing", "flights"]
+CLASSIFICATIONS = [
+    "adult",
+    "covertype_sample",
+    "credit_g",
+    "letter",
+    "magic",
+    "mushroom",
+    "nursery",
+    "penguins",
+    "soybean",
+    "vote",
+]
+
+
+@pytest.fixture(params=REGRESSIONS + CLASSIFICATIONS)
+def real_table(request, data_file):
+    """A few thousand rows, encoded and scaled, and the estimator that suits them."""
+    table = pd.read_parquet(data_file(f"{request.param}.parquet")).sample(frac=1, random_state=0)[:3000]
+    y = table.pop("target")
+    usable = [
+        name for name in table if pd.api.types.is_numeric_dtype(table[name]) or table[name].nunique() < 50
+    ]
+    X = np.nan_to_num(scale(pd.get_dummies(table[usable]).to_numpy(float))).astype(np.float32)
+    if request.param in REGRESSIONS:
+        return X, scale(y.to_numpy(float)), "MLPRegressor"
+    return X, y.to_numpy(str), "MLPClassifier"
 
 
 @pytest.fixture
@@ -153,6 +186,40 @@ def test_warm_start_on_new_rows_forgets_the_old_best_score():
     X, y = problem("binary", n_rows=600)
     model = MLPClassifier(early_stopping=True, warm_start=True, learning_rate_init=0.02, random_state=0)
     assert model.fit(X, y).fit(X, ~y).score(X, ~y) > 0.9
+
+
+@pytest.mark.parametrize("first_epochs", [30, 2000], ids=["unfinished", "converged"])
+def test_warm_start_on_new_rows_is_not_stopped_by_the_old_fit(first_epochs):
+    X, y = problem("number", n_rows=300)
+    schedule = {
+        "solver": "sgd",
+        "learning_rate": "adaptive" if first_epochs > 30 else "constant",
+        "learning_rate_init": 0.01,
+    }
+    model = fit(MLPRegressor(max_iter=first_epochs, warm_start=True, random_state=0, **schedule), X, y)
+    assert fit(model.set_params(n_iter_no_change=11, max_iter=100), X, -y).score(X, -y) > 0.98
+
+
+def test_no_class_is_held_out_whole():
+    y = np.repeat([0, 1, 2], [145, 1, 154])
+    lesson = feed.Lesson(None, y[:, None], None, np.ones(300, bool))
+    kept, held = hold_out(lesson, Classes(np.arange(3), "softmax", 3), 0.1, seed=0)
+    assert np.bincount(y[held.chosen]).tolist() == [14, 0, 15]
+    assert (kept.chosen != held.chosen).all()
+
+
+def test_learns_each_real_table_as_well_as_scikit_learn(real_table):
+    X, y, name = real_table
+    found, wanted = (
+        [
+            fit(getattr(library, name)(max_iter=10, random_state=seed), X[::2], y[::2]).score(
+                X[1::2], y[1::2]
+            )
+            for seed in range(4)
+        ]
+        for library in (fastml, theirs)
+    )
+    assert np.mean(found) >= np.mean(wanted) - 2 * np.std(wanted)
 
 
 @pytest.mark.parametrize("precision", ["full", pytest.param("bfloat16", marks=needs_bfloat16)])
