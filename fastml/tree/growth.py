@@ -12,6 +12,7 @@ import numpy as np
 
 from fastml.backends.threads import count_threads
 from fastml.kernels.tree.growth import FEWEST_SHARED_ROWS, Grower, OpenNode
+from fastml.kernels.tree.structure import preorder
 from fastml.tree.nodes import Nodes, Records, assemble, merge_records, place_thresholds, to_bounds
 from fastml.tree.problem import CELLS_WORTH_A_THREAD, Crew, Limits, Sample, list_rows, pose
 
@@ -38,8 +39,10 @@ def grow(sample: Sample, plan: Plan) -> Nodes:
     table = sample.table
     slowness = SLOWNESS.get(plan.criterion, 1) * len(sample.n_classes)
     threads = count_threads(plan.n_jobs) if table.values.size * slowness >= CELLS_WORTH_A_THREAD else 1
-    records, common_values = _grow_records(sample, plan, threads, slowness)
-    shares = _draw_shares(records.tests, plan.seed) if plan.limits.random else 0.5
+    parts, common_values = _grow_records(sample, plan, threads, slowness)
+    records = merge_records(parts)
+    del parts
+    shares = _draw_shares(records, plan.seed) if plan.limits.random else 0.5
     thresholds = place_thresholds(records.tests, table, common_values, shares)
     nodes, order = assemble(records, thresholds, table, fractional=plan.criterion == "c4.5")
     if plan.directions is None:
@@ -47,8 +50,8 @@ def grow(sample: Sample, plan: Plan) -> Nodes:
     return _with_means(nodes, records.nodes["mean"][order], int(sample.n_classes[0]))
 
 
-def _grow_records(sample: Sample, plan: Plan, threads: int, slowness: int) -> tuple[Records, np.ndarray]:
-    """Return the records and each column's common value. The working memory ends with this call."""
+def _grow_records(sample: Sample, plan: Plan, threads: int, slowness: int) -> tuple[list, np.ndarray]:
+    """Return each thread's records and each column's common value. Working memory ends with this call."""
     rows = list_rows(sample, plan.criterion)
     problem = pose(sample, plan.criterion, plan.limits, plan.directions, rows.ids, threads)
     schedule = Schedule(Crew(lambda number: Grower(problem, number), threads), slowness)
@@ -58,15 +61,13 @@ def _grow_records(sample: Sample, plan: Plan, threads: int, slowness: int) -> tu
     else:
         schedule.grow_best_first(roots, plan.max_leaf_nodes)
     growers = sorted(schedule.crew.hired.items())
-    return merge_records([grower.take_records() for _, grower in growers]), problem.columns["common_value"]
+    return [grower.take_records() for _, grower in growers], problem.columns["common_value"]
 
 
-def _draw_shares(tests: np.ndarray, seed: int) -> np.ndarray:
-    """Where each random threshold lies in the gap that it fell in, whatever order threads found it in."""
-    shares = np.empty(len(tests))
-    order = np.lexsort([tests["column"], tests["row_below"], tests["row_above"]])
-    shares[order] = np.random.default_rng(seed).random(len(tests))
-    return shares
+def _draw_shares(records: Records, seed: int) -> np.ndarray:
+    """Where each random threshold lies in the gap that it fell in. Drawn in preorder, for any threads."""
+    _, node_of_record, *_ = preorder(records.nodes)
+    return np.random.default_rng(seed).random(len(records.nodes))[node_of_record[records.tests["node"]]]
 
 
 def _with_means(nodes: Nodes, means: np.ndarray, n_classes: int) -> Nodes:

@@ -7,7 +7,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from fastml.backends.threads import run_each
-from fastml.kernels.tree.growth import COLUMN, Sorter
+from fastml.kernels.tree.growth import CODES_A_COLUMN, COLUMN, Sorter
+from fastml.tree.nodes import to_bounds
 from fastml.tree.tables import Table, float_dtype
 
 MOST_ROWS = 2**31 - 2
@@ -15,6 +16,8 @@ LARGEST_WEIGHT = 1e100  # times a squared error, it still fits a float
 CELLS_WORTH_A_THREAD = 1 << 14
 CELLS_SORTED_AT_ONCE = 1 << 23
 CACHE_LINE = 64
+COUNTED_CRITERIA = ("gini", "entropy", "gain_ratio", "squared_error")
+FEWEST_CODED_ROWS, ROWS_A_CELL = 4096, 64  # enough for several levels of the tree to be counted
 SCRATCH_A_ROW, SCRATCH_A_CELL = 24, 2  # bytes that all threads together may take while sorting
 TASKS_A_THREAD = 4  # sparse columns differ in length
 COLUMNS_A_DRAW = 16  # with more than this, sorting the drawn ones at each node is the cheaper way
@@ -62,6 +65,8 @@ class Problem(NamedTuple):
     n_levels: np.ndarray
     columns: np.ndarray
     items: np.ndarray | None
+    n_codes: int  # in all coded columns together
+    largest_target: float
     unsorted: np.ndarray | None  # X, where nodes sort what they need of it and there are no items
 
 
@@ -145,7 +150,9 @@ def pose(
         columns, items, unsorted = np.zeros(table.n_columns, COLUMN), None, table.kernel_rows()
         columns["count"] = 1
     else:
-        columns, items = sort_columns(table, ids, threads)
+        columns, items = sort_columns(table, ids, _most_codes(sample, criterion, limits), threads)
+    first_codes = to_bounds(columns["n_codes"])
+    columns["first_code"], n_codes = first_codes[:-1], int(first_codes[-1])
     return Problem(
         criterion,
         limits,
@@ -157,18 +164,30 @@ def pose(
         table.n_levels,
         columns,
         items,
+        n_codes,
+        float(max(-sample.targets.min(), sample.targets.max())) if n_codes else 0,
         unsorted,
     )
 
 
-def sort_columns(table: Table, ids: np.ndarray, threads: int) -> tuple[np.ndarray, np.ndarray]:
+def _most_codes(sample: Sample, criterion: str, limits: Limits) -> int:
+    """How many distinct values a column may have and be counted. See src/kernels/tree/histograms.pxi."""
+    is_plain = sample.weights is None and len(sample.n_classes) == 1 and not limits.random
+    if not is_plain or criterion not in COUNTED_CRITERIA or sample.table.n_rows < FEWEST_CODED_ROWS:
+        return 0
+    return min(CODES_A_COLUMN, sample.table.n_rows // (ROWS_A_CELL * int(sample.n_classes[0])))
+
+
+def sort_columns(
+    table: Table, ids: np.ndarray, most_codes: int, threads: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the columns and their items, for the rows `ids`. See src/kernels/tree/items.pxi."""
     n_rows, n_columns, n_levels = table.n_rows, table.n_columns, table.n_levels
     places = None
     if len(ids) < n_rows:
         places = np.full(n_rows, -1, np.int32)
         places[ids] = np.arange(len(ids))
-    columns = np.empty(n_columns, COLUMN)
+    columns = np.zeros(n_columns, COLUMN)
     items = np.empty(table.values.size + n_columns, np.uint64)  # what stays unused is never touched
     scratch = SCRATCH_A_ROW + SCRATCH_A_CELL * n_columns
     threads = min(threads, scratch // (2 * items.itemsize))  # each needs a column of values and one of items
@@ -188,7 +207,7 @@ def sort_columns(table: Table, ids: np.ndarray, threads: int) -> tuple[np.ndarra
             block = table.column_block(slice(first, first + width))
             return sorter.sort_dense(block, first, first * (n_rows + 1))
 
-    crew = Crew(lambda _: Sorter(items, columns, n_levels, places, n_rows), threads)
+    crew = Crew(lambda _: Sorter(items, columns, n_levels, places, n_rows, most_codes), threads)
     if not all(crew.do_each(sort, [(first,) for first in range(0, n_columns, width)])):
         table.require_finite(allow_nan=True)
     return columns, items

@@ -40,6 +40,40 @@ def test_bounds_skip_no_winner(rng, criterion, n_classes, weighting):
     check_optimal(make(criterion, n_classes, max_depth=3).fit(X, y, weights), X, y, weights)
 
 
+COUNTED = [case for case in CASES if case[0] not in ("absolute_error", "poisson")]
+
+
+@pytest.mark.parametrize(("criterion", "n_classes"), COUNTED)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"min_samples_leaf": 70},
+        {"max_leaf_nodes": 50},
+        {"categorical_features": [1, 6]},
+        {"categorical_features": [1, 6], "categorical_split": "multiway"},
+    ],
+)
+def test_counted_columns_give_the_tree_of_sorted_ones(rng, monkeypatch, criterion, n_classes, options):
+    monkeypatch.setattr("fastml.tree.growth.WORTH_SHARING", 1000)
+    X = np.column_stack([mixed_columns(rng, 9000, 0.03), rng.integers(0, 12, 9000)])
+    X[:, 2:4] = X[:, 2:4].round()
+    X = np.column_stack([X, X[:, 0] > 0, X[:, 1] + rng.random(9000)])  # splits that tie across the two kinds
+    y = noisy_target(rng, X, criterion, n_classes)
+    counted = make(criterion, n_classes, n_jobs=3, **options).fit(X, y)
+    monkeypatch.setattr("fastml.tree.problem.COUNTED_CRITERIA", ())
+    assert_same_tree(counted, make(criterion, n_classes, n_jobs=1, **options).fit(X, y))
+
+
+@pytest.mark.parametrize("spoil", [lambda y: y + 1e9, lambda y: y * 1e-280, lambda y: np.append(1e40, y[1:])])
+def test_counting_keeps_the_digits_of_y(rng, monkeypatch, spoil):
+    X = rng.integers(0, 20, (9000, 4)) / 10
+    y = spoil(noisy_target(rng, X, "squared_error"))
+    counted = DecisionTreeRegressor(max_depth=9).fit(X, y)
+    monkeypatch.setattr("fastml.tree.problem.COUNTED_CRITERIA", ())
+    assert_same_tree(counted, DecisionTreeRegressor(max_depth=9).fit(X, y))
+
+
 @each_criterion
 def test_several_outputs(rng, criterion, n_classes):
     X = mixed_columns(rng, 150, 0.05).round(1)

@@ -110,7 +110,7 @@ cdef void inspect_two_classes(Classes self, int32_t moved, int32_t stop) noexcep
             continue
         gain = pair_gain(impurity, base, total, units, ones)
         if gain > bar and is_cut(&self.sweep, moved):
-            self.near_units, self.near[1] = units, ones
+            self.near_units, self.near[0], self.near[1] = units, units - ones, ones
             self.consider(moved, gain)
             bar = self.bar
     self.near_units, self.near[0], self.near[1] = units, units - ones, ones

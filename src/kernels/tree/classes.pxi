@@ -168,7 +168,7 @@ cdef class Classes(Criterion):
     cdef double chance_gain(self) noexcept nogil:
         """For entropy it is half a nat at least, however pure the node: twice the gain is a χ²."""
         cdef double floor = 0 if self.impurity.is_gini else self.total_units / (2 * log(2))
-        return max(self.node.summary.cost, floor) / self.node.size
+        return max(self.node.summary.cost, floor) / self.n_rows
 
     cdef int n_orderings(self) noexcept nogil:
         return 1 if self.width == 2 else min(self.width, MOST_ORDERINGS)

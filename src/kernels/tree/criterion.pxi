@@ -44,6 +44,7 @@ cdef class Criterion:
     cdef int64_t total_units, near_units
     cdef Py_ssize_t width
     cdef double base  # `side_cost` of all the rows
+    cdef int64_t n_rows, least_rows
     cdef double least_units, margin, grid
     cdef int32_t finest  # blocks this short are inspected row by row
     cdef int32_t ordered_by  # the class or output
@@ -73,7 +74,7 @@ cdef class Criterion:
 
     cdef double chance_gain(self) noexcept nogil:
         """About what fitting one more group gains on noise: the impurity of a row."""
-        return self.node.summary.cost / self.node.size
+        return self.node.summary.cost / self.n_rows
 
     cdef int n_orderings(self) noexcept nogil:
         return min(self.n_outputs, MOST_ORDERINGS)
@@ -110,7 +111,10 @@ cdef class Criterion:
         self.node, self.width = node, summary.width
         self.total, self.total_units = summary.totals, summary.total_units
         self.near = <int64_t*>self.sums.reserve(self.width * sizeof(int64_t))
+        self.n_rows, self.least_rows = node.size, self.limits.min_samples_leaf
         self.least_units = self.limits.min_weight_leaf / summary.unit_weight
+        if not node.rows.weights:  # as a weight, the limit holds for the stand-ins of a histogram too
+            self.least_rows, self.least_units = 1, max(self.least_units, self.least_rows)
         self.margin = summary.tolerance / 2
         # On a grid, "better by the margin" is a total order: it cannot matter how threads share columns.
         self.grid = summary.tolerance if node.size >= SHARED_ROWS else 0
@@ -150,9 +154,9 @@ cdef class Criterion:
             node.rows.units[place] = max(<int64_t>(weights[place] * scale), 1)
             summary.total_units += node.rows.units[place]
 
-    cdef inline double split_information(self, double near_units) noexcept nogil:
-        cdef double share = near_units / self.total_units
-        return -xlog2x(share) - xlog2x((self.total_units - near_units) / self.total_units)
+    cdef inline double split_information(self, int64_t near_units) noexcept nogil:
+        cdef double total = self.total_units
+        return -(xlog2x(near_units / total) + xlog2x((self.total_units - near_units) / total))
 
     cdef inline double needed_score(self) noexcept nogil:
         """Later columns and higher thresholds lose ties; only some sweeps can still find a lower one."""
@@ -165,7 +169,7 @@ cdef class Criterion:
         cdef Sweep* sweep = &self.sweep
         cdef int32_t near_rows = sweep.extra_rows + moved
         cdef double near_mean, far_mean
-        if min(near_rows, self.node.size - near_rows) < self.limits.min_samples_leaf:
+        if min(near_rows, self.node.size - near_rows) < self.least_rows:
             return
         if min(self.near_units, self.total_units - self.near_units) < self.least_units:
             return
@@ -175,10 +179,14 @@ cdef class Criterion:
                 return
             if (near_mean - far_mean) * sweep.direction > 0:
                 return
-        self.propose(
-            Split(0, gain, sweep.origin + moved * sweep.step, sweep.step < 0, sweep.variant),
-            self.split_information(self.near_units) if self.by_ratio else 1,
-        )
+        cdef double information = 1
+        if self.by_ratio:
+            information = self.split_information(self.near_units)
+            if gain + self.margin < self.needed_score() * information + sweep.handicap:
+                return
+            gain = self.gain()  # afresh: dividing would magnify what a running sum has gathered in rounding
+        cdef int32_t cut = sweep.origin + moved * sweep.step
+        self.propose(Split(0, gain, cut, sweep.step < 0, sweep.variant), information)
 
     cdef inline void propose(self, Split split, double information) noexcept nogil:
         cdef Split* best = self.sweep.best
@@ -242,6 +250,7 @@ cdef class Criterion:
         self.bar = self.needed_score()
         if self.bar > 0:
             self.bar *= min(self.split_information(self.near_units), self.split_information(end))
+            self.bar -= self.margin
         else:
             self.bar = -INFINITY
 

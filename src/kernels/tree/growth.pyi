@@ -1,6 +1,7 @@
 import numpy as np
 
 COLUMN: np.dtype
+CODES_A_COLUMN: int
 COMMON: int
 NO_VALUE: int
 NAME_BITS: int
@@ -33,6 +34,7 @@ class Sorter:
         n_levels: np.ndarray,
         places: np.ndarray | None,
         n_rows: int,
+        most_codes: int = 0,
     ) -> None: ...
     def sort_dense(self, block: np.ndarray, first: int, start: int) -> bool: ...
     def sort_sparse(

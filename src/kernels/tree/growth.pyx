@@ -1,10 +1,13 @@
 """The growth loop: search a node, divide its rows and columns, and go on with its children."""
 
+import math
+
 include "memory.pxi"
 include "items.pxi"
 include "records.pxi"
 include "groups.pxi"
 include "radix.pxi"
+include "codes.pxi"
 include "sorter.pxi"
 include "nodes.pxi"
 include "cells.pxi"
@@ -14,9 +17,10 @@ include "classes.pxi"
 include "class_sweeps.pxi"
 include "moments.pxi"
 include "medians.pxi"
+include "partition.pxi"
+include "histograms.pxi"
 include "search.pxi"
 include "quinlan.pxi"
-include "partition.pxi"
 
 COMMON, NO_VALUE, NAME_BITS = COMMON_ROW, NO_ROW, WRITER_BITS
 
@@ -45,6 +49,7 @@ cdef class Grower:
     cdef Criterion criterion
     cdef Searcher searcher
     cdef Partitioner partitioner
+    cdef Histograms histograms
     cdef Records records
     cdef Buffer stack
     cdef Node current
@@ -55,6 +60,7 @@ cdef class Grower:
         self.limits = self.criterion.limits
         searcher = QuinlanSearcher if problem.criterion == "c4.5" else Searcher
         self.searcher = searcher(problem, self.criterion)
+        self.histograms = self.searcher.histograms
         self.partitioner = Partitioner(self.criterion.n_outputs)
         self.records, self.stack = Records(writer), Buffer()
 
@@ -78,8 +84,12 @@ cdef class Grower:
             self.record(root, -1, 0)
             for column in range(root.n_spans):
                 root.spans[column].count, root.spans[column].column = columns[column].count, column
-                root.spans[column].items = items + columns[column].start if items else NULL
+                root.spans[column].items = NULL
+                if items and not columns[column].n_codes:
+                    root.spans[column].items = items + columns[column].start
             self.select_spans(root)
+            if self.histograms is not None and root.spans:
+                self.histograms.provide(root)
         return take_open(root, 1)
 
     def grow(self, OpenNode subtree, int64_t budget):
@@ -94,10 +104,10 @@ cdef class Grower:
                     self.stack.used -= sizeof(Node)
                     node[0] = (<Node*>(self.stack.start + self.stack.used))[0]
                     budget -= count_items(node)
-                    self.searcher.search(node, 0, node.n_spans)
+                    self.search_spans(node, 0, node.n_spans)
                     if self.searcher.choose(node):
                         if self.make_children(node):
-                            self.partitioner.divide_spans(node, 0, node.n_spans)
+                            self.divide_spans(node, 0, node.n_spans)
                         largest = largest_child(node)  # waits until last, which keeps the stack short
                         for position in range(node.n_children):
                             self.select_spans(node.children + position)
@@ -111,7 +121,7 @@ cdef class Grower:
 
     def search(self, OpenNode parent, int32_t first, int32_t last):
         with nogil:
-            self.searcher.search(&parent.node, first, last)
+            self.search_spans(&parent.node, first, last)
 
     def choose(self, OpenNode parent):
         """The gain of the best split, in weight times impurity, and its number of children; or None."""
@@ -130,7 +140,7 @@ cdef class Grower:
 
     def partition(self, OpenNode parent, int32_t first, int32_t last):
         with nogil:
-            self.partitioner.divide_spans(&parent.node, first, last)
+            self.divide_spans(&parent.node, first, last)
 
     def finish(self, OpenNode parent):
         """Return the open children."""
@@ -143,7 +153,7 @@ cdef class Grower:
 
     def take_records(self):
         """The nodes, tests, values and routes that this grower wrote."""
-        return self.records.to_arrays()
+        return self.records.drain()
 
     def __dealloc__(self):
         release(&self.current)
@@ -151,6 +161,16 @@ cdef class Grower:
     cdef inline int push(self, Node* node) except -1 nogil:
         if node.spans:
             hand_over(node, <Node*>self.stack.append(sizeof(Node)))
+
+    cdef int search_spans(self, Node* node, int32_t first, int32_t last) except -1 nogil:
+        if node.histogram and node.depth == 0:
+            self.histograms.count_afresh(node, first, last)
+        self.searcher.search(node, first, last)
+
+    cdef int divide_spans(self, Node* node, int32_t first, int32_t last) except -1 nogil:
+        self.partitioner.divide_spans(node, first, last)
+        if node.was_counted:
+            self.histograms.pass_down(node, first, last)
 
     cdef int summarise(self, Node* node, int32_t n_spans) except -1 nogil:
         """Describe a node, and give it room for spans unless it must be a leaf."""
@@ -186,6 +206,9 @@ cdef class Grower:
                 memcpy(child.spans, node.spans, node.n_spans * sizeof(Span))
             if child.room:
                 allot_room(node, child)
+        if node.histogram:
+            node.was_counted = True
+            self.histograms.provide_children(node)
 
         cdef int direction = self.searcher.directions[node.spans[node.chosen].column]
         if direction:  # all that follows on either side must keep to its side of the middle

@@ -6,16 +6,24 @@ ctypedef uint64_t Item
 cdef extern from *:
     const uint32_t ZERO_KEY "0x80000000u"
     const uint32_t MISSING_KEY "0xFF800000u"  # where infinity would be, had it not been refused
+    const uint64_t GOLDEN_RATIO "0x9E3779B97F4A7C15ull"  # as a multiplier, it scatters any keys
 
 
 cdef struct Column:
-    int64_t start
+    int64_t start  # where its items or codes are
     double common_value
     uint32_t common_key
     int32_t count
+    # For a coded column; `n_codes` is 0 for any other. A code that it lacks is given as `n_codes`.
+    int64_t examples  # where the list of a row for each code is
+    int64_t first_code  # how many codes the columns before it have
+    uint32_t n_codes, missing_code
 
 
-COLUMN = np.dtype([("start", "i8"), ("common_value", "f8"), ("common_key", "u4"), ("count", "i4")])
+COLUMN = np.dtype(
+    [("start", "i8"), ("common_value", "f8"), ("common_key", "u4"), ("count", "i4")]
+    + [("examples", "i8"), ("first_code", "i8"), ("n_codes", "u4"), ("missing_code", "u4")]
+)
 
 
 cdef inline uint32_t key_of(Item item) noexcept nogil:

@@ -3,7 +3,7 @@
 cimport cython
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from libc.math cimport INFINITY, NAN, ceil, fabs, fabsf, frexp, ldexp, log, log2, pow, rint, sqrt
-from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport free, qsort, realloc
 from libc.string cimport memcpy, memmove, memset
 
@@ -85,8 +85,11 @@ cdef class Buffer:
         self.used += size
         return self.start + self.used - size
 
-    cdef object to_array(self, dtype):
+    cdef object drain(self, dtype):
+        """Move the records into an array."""
         records = np.empty(self.used // dtype.itemsize, dtype)
         if self.used:
             memcpy(address(records, dtype.itemsize), self.start, self.used)
+        free(self.start)
+        self.start, self.used, self.capacity = NULL, 0, 0
         return records

@@ -9,6 +9,10 @@ cdef extern from "pythread.h" nogil:
     void PyThread_free_lock(PyThread_type_lock)
 
 
+cdef enum:
+    EVERY_CHILD = -1  # where C4.5 sends a row that lacks the tested value
+
+
 cdef struct Limits:
     int64_t max_depth, min_samples_split, min_samples_leaf, max_features
     double min_weight_leaf
@@ -30,13 +34,13 @@ cdef struct Rows:
 cdef struct Split:
     double score  # what splits compete on; -inf if there is none
     double gain
-    int32_t cut  # how many of the column's items go left
+    int32_t cut  # how many of the column's items, or of its ordered categories, go left
     uint8_t common_left
     uint8_t variant  # for a threshold, whether missing values go left; for categories, their ordering
 
 
 cdef struct Span:
-    Item* items  # NULL if they are sorted on the spot
+    Item* items  # NULL if the column is counted, or sorted on the spot
     int32_t count  # then 1, until the column is found to be constant
     int32_t column
     bint drawn  # whether `max_features` lets it be searched
@@ -75,14 +79,16 @@ cdef struct Node:
     Summary summary
     Store* store
     Item* room  # where its items go, if the store was made for it
+    int64_t* histogram  # of the coded columns, while they are counted
     Span* spans  # the columns that still vary here; NULL for a leaf
     int32_t n_spans, chosen
     int32_t promising  # the span that its parent was split on
     # While it is being divided:
     Node* children
     int32_t n_children
+    bint was_counted
     int32_t n_shared  # rows that go to every child
-    int32_t* branches  # for each place its child, or -1 for all; NULL for a plain split in two
+    int32_t* branches  # for each place its child, or EVERY_CHILD; NULL for a plain split in two
 
 
 cdef Rows rows_from(Rows rows, Py_ssize_t place, Py_ssize_t n_outputs) noexcept nogil:
@@ -125,6 +131,7 @@ cdef void release(Node* node) noexcept nogil:
     free(node.children)
     free(node.branches)
     free(node.spans)
+    free(node.histogram)
     free(node.summary.totals)
     count_user(node.store, -1)
     memset(node, 0, sizeof(Node))
@@ -156,7 +163,7 @@ cdef inline void hand_over(Node* source, Node* target) noexcept nogil:
 
 cdef inline uint64_t scramble(uint64_t seed, uint64_t salt) noexcept nogil:
     """SplitMix64. Draws depend on where in the tree they are made, not on when or by which thread."""
-    seed += (salt + 1) * 0x9E3779B97F4A7C15ULL
+    seed += (salt + 1) * GOLDEN_RATIO
     seed = (seed ^ (seed >> 30)) * 0xBF58476D1CE4E5B9ULL
     seed = (seed ^ (seed >> 27)) * 0x94D049BB133111EBULL
     return seed ^ (seed >> 31)

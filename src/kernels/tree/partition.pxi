@@ -29,7 +29,9 @@ cdef class Partitioner:
 
     cdef int divide_spans(self, Node* node, int32_t first, int32_t last) except -1 nogil:
         cdef int32_t position
-        for position in range(first, last if node.spans[0].items else first):
+        for position in range(first, last):
+            if not node.spans[position].items:
+                continue
             if node.branches:
                 self.scatter_span(node, position)
             else:

@@ -38,6 +38,14 @@ cdef struct Fork:
     int32_t depth
 
 
+cdef inline double total_weight(Bag bag) noexcept nogil:
+    cdef double total = 0
+    cdef Py_ssize_t i
+    for i in range(bag.count):
+        total += bag.cases[i].weight
+    return total
+
+
 @cython.final
 cdef class ErrorPruner:
     """Prunes a tree of C4.5 on its training cases. `is_leaf` marks the nodes that are collapsed already."""
@@ -92,7 +100,7 @@ cdef class ErrorPruner:
                 else:
                     self.next_branch(&bag)
                     self.write(bag, records, fork.name, fork.next_bag - 1, fork.depth + 1)
-        return records.to_arrays()
+        return records.drain()
 
     cdef int write(
         self, Bag bag, Records records, int64_t parent, int32_t branch, int32_t depth
@@ -234,9 +242,9 @@ cdef class ErrorPruner:
             bag = bags + self.bag_of[keys[i]]
             bag.cases[bag.count] = spare[i]
             bag.count += 1
-            bag.weight += spare[i].weight
         for i in range(n_bags):
             self.bag_of[groups[i].start] = -1
+            bags[i].weight = total_weight(bags[i])
         if groups[0].start == 0:
             fork.missing, fork.bags, fork.n_bags = bags[0], bags + 1, n_bags - 1
         return fork

@@ -69,10 +69,10 @@ cdef class Records:
     cdef int add_route(self, int32_t row, int32_t branch) except -1 nogil:
         (<RouteRecord*>self.routes.append(sizeof(RouteRecord)))[0] = RouteRecord(row, branch)
 
-    cdef tuple to_arrays(self):
+    cdef tuple drain(self):
         return (
-            self.nodes.to_array(NODE),
-            self.tests.to_array(TEST),
-            self.values.to_array(VALUE),
-            self.routes.to_array(ROUTE),
+            self.nodes.drain(NODE),
+            self.tests.drain(TEST),
+            self.values.drain(VALUE),
+            self.routes.drain(ROUTE),
         )

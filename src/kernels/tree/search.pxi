@@ -3,7 +3,6 @@
 cdef enum:
     FREE_CATEGORIES = 8  # a search among this many gains about as much by chance as one among thresholds
     SCOUTED_ROWS = 64
-    EVERY_CHILD = -1
 
 
 # A numeric column in a node: items[:gap], the rows of the common value, items[gap:present], the missing.
@@ -22,6 +21,7 @@ cdef class Searcher:
     cdef Buffer category_list, undrawn
     cdef Group* categories
     cdef bint shares_missing
+    cdef Histograms histograms
     cdef SpotSorter spot_sorter
 
     def __init__(self, problem, Criterion criterion):
@@ -30,10 +30,18 @@ cdef class Searcher:
         self.n_levels = <int32_t*>address(problem.n_levels, 4)
         self.directions = <int8_t*>address(problem.directions, 1)
         self.category_list, self.undrawn = Buffer(), Buffer()
+        self.histograms = Histograms(problem) if problem.n_codes else None
         self.spot_sorter = None if problem.unsorted is None else SpotSorter(problem)
 
     cdef inline const Span* in_order(self, const Node* node, const Span* span) except NULL nogil:
-        return span if span.items else self.spot_sorter.sort(node, span)
+        """The span with its items. The criterion is pointed at the node whose rows they are."""
+        self.criterion.node = node
+        if span.items:
+            return span
+        if not node.histogram:
+            return self.spot_sorter.sort(node, span)
+        self.criterion.node = self.histograms.present(node, span)
+        return &self.histograms.span
 
     cdef int search(self, Node* node, int32_t first, int32_t last) except -1 nogil:
         """Give each of these spans its best split, unless that cannot beat an earlier one's."""
@@ -57,6 +65,7 @@ cdef class Searcher:
         if not kept.drawn or rival == INFINITY:
             return 0
         cdef const Span* span = self.in_order(node, kept)
+        node = self.criterion.node
         sweep.best, sweep.rival, sweep.handicap, sweep.direction = &kept.best, rival, 0, 0
         if not varies(span, node.size):
             kept.count = 0
@@ -195,7 +204,7 @@ cdef class Searcher:
 
     cdef int search_categories(self, const Node* node, const Span* span) except -1 nogil:
         """The best subset for two classes or one mean is among the first so many, in order of the mean."""
-        cdef int32_t count = self.list_categories(span), i, moved
+        cdef int32_t count = self.list_categories(span), i
         cdef Sweep* sweep = &self.criterion.sweep
         cdef int ordering, drawn = -1
         if count > FREE_CATEGORIES and not self.limits.random:
@@ -206,15 +215,16 @@ cdef class Searcher:
             return 0
         if self.limits.random:
             drawn = <int>(uniform(scramble(node.seed, span.column), 0) * (count - 1))
-        sweep.origin, sweep.step, sweep.extra_rows = 0, 1, 0
+        sweep.step = 1
         for ordering in range(self.criterion.n_orderings() if count > 2 and drawn < 0 else 1):
             self.order_categories(node, span, count, ordering)
-            sweep.variant, moved = ordering, 0
+            sweep.variant, sweep.extra_rows = ordering, 0
             for i in range(count - 1):
                 self.criterion.move(span.items + self.categories[i].start, self.categories[i].count, 1)
-                moved += self.categories[i].count
+                sweep.extra_rows += self.categories[i].count
+                sweep.origin = i + 1
                 if drawn < 0 or drawn == i:
-                    self.criterion.consider(moved, self.criterion.gain())
+                    self.criterion.consider(0, self.criterion.gain())
 
     cdef Partition weigh_categories(self, const Span* span, int32_t count) noexcept nogil:
         """The outcome of giving each of the first `count` categories a child."""
@@ -229,7 +239,7 @@ cdef class Searcher:
             units = self.criterion.near_units
             outcome.gain -= self.criterion.side_cost(False)
             outcome.information -= xlog2x(<double>units / self.criterion.node.summary.total_units)
-            if category.count >= self.limits.min_samples_leaf and units >= self.criterion.least_units:
+            if category.count >= self.criterion.least_rows and units >= self.criterion.least_units:
                 outcome.n_large += 1
             if category.count < self.criterion.width >> 4:
                 self.criterion.move(span.items + category.start, category.count, -1)
@@ -252,16 +262,26 @@ cdef class Searcher:
 
     cdef int32_t mark(self, Node* node, Records records) except -1 nogil:
         """Record the chosen test, write each row's child in `rows.moves`, and count the children."""
+        cdef int32_t column = node.spans[node.chosen].column
+        cdef TestRecord test = TestRecord(node.name, column, NO_ROW, NO_ROW, -1, 0, 2)
+        if self.n_levels[column]:
+            self.criterion.attach(node)
         cdef const Span* span = self.in_order(node, node.spans + node.chosen)
-        cdef TestRecord test = TestRecord(node.name, span.column, NO_ROW, NO_ROW, -1, 0, 2)
-        if self.n_levels[span.column]:
-            self.mark_categories(node, span, &test, records)
+        cdef const Node* view = self.criterion.node
+        if view != node:
+            self.histograms.name_stand_ins()
+        if self.n_levels[column]:
+            self.mark_categories(view, span, &test, records)
         else:
-            self.mark_threshold(node, span, &test)
+            self.mark_threshold(view, span, &test)
+        if view != node:
+            self.histograms.pass_on_marks(node)
+        if self.shares_missing:
+            node.n_shared = self.lay_out(node, span).n_missing
         records.add_test(test)
         return test.n_children
 
-    cdef void mark_threshold(self, Node* node, const Span* span, TestRecord* test) noexcept nogil:
+    cdef void mark_threshold(self, const Node* node, const Span* span, TestRecord* test) noexcept nogil:
         cdef Layout layout = self.lay_out(node, span)
         cdef int32_t cut = span.best.cut, place
         cdef bint common_left = span.best.common_left
@@ -275,7 +295,6 @@ cdef class Searcher:
             mark_items(moves, span.items + cut, layout.present - cut, 1)
         if layout.n_missing and self.shares_missing:
             mark_items(moves, span.items + layout.present, layout.n_missing, EVERY_CHILD)
-            node.n_shared = layout.n_missing
         elif layout.n_missing:
             test.missing_branch = not span.best.variant
             mark_items(moves, span.items + layout.present, layout.n_missing, test.missing_branch)
@@ -290,26 +309,22 @@ cdef class Searcher:
             test.row_above = node.rows.ids[place_of(span.items[cut])]
 
     cdef int mark_categories(
-        self, Node* node, const Span* span, TestRecord* test, Records records
+        self, const Node* node, const Span* span, TestRecord* test, Records records
     ) except -1 nogil:
-        cdef int32_t count = self.list_categories(span), i, branch, passed = 0
+        cdef int32_t count = self.list_categories(span), i, branch
         cdef Group* category
         if self.limits.multiway:
             test.n_children = count
         else:
-            self.criterion.attach(node)
             self.order_categories(node, span, count, span.best.variant)
-            for i in range(count):
-                self.categories[i].score = passed >= span.best.cut
-                passed += self.categories[i].count
         for i in range(count):
             category = self.categories + i
-            branch = i if self.limits.multiway else <int32_t>category.score
+            branch = i if self.limits.multiway else <int32_t>(i >= span.best.cut)
             if key_of(span.items[category.start]) != MISSING_KEY:
                 records.add_route(node.rows.ids[place_of(span.items[category.start])], branch)
                 test.n_routes += 1
             elif self.shares_missing:
-                branch, node.n_shared, test.n_children = EVERY_CHILD, category.count, count - 1
+                branch, test.n_children = EVERY_CHILD, count - 1
             else:
                 test.missing_branch = branch
             mark_items(node.rows.moves, span.items + category.start, category.count, branch)

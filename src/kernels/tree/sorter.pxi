@@ -5,6 +5,7 @@ from libc.float cimport FLT_MAX
 cdef enum:
     SAMPLE_SIZE = 16
     COMMON_COUNT = 4  # a value met this often in the sample is left out of the column
+    DOMINANT_COUNT = 11  # and one met this often leaves too few items for counting to pay
     TILE_ROWS = 128
 
 
@@ -14,7 +15,7 @@ cdef struct Source:
     double common  # NaN to leave nothing out
 
 
-cdef double find_common(const real* values, Py_ssize_t count) noexcept nogil:
+cdef double find_common(const real* values, Py_ssize_t count, bint* is_dominant) noexcept nogil:
     """A frequent value, or NaN. The guess decides how much work is saved, never the tree."""
     cdef Py_ssize_t spacing = count // SAMPLE_SIZE, i, j
     cdef int most = COMMON_COUNT - 1, matches
@@ -25,6 +26,7 @@ cdef double find_common(const real* values, Py_ssize_t count) noexcept nogil:
             matches += values[i * spacing] == values[j * spacing]
         if matches > most:
             most, common = matches, values[i * spacing]
+    is_dominant[0] = most >= DOMINANT_COUNT
     return common
 
 
@@ -58,7 +60,8 @@ cdef class Sorter:
 
     `places` gives each row's place in the root, or -1 to leave the row out; None keeps every row.
     A method sorts the columns from `first` on into the items from `start` on, and returns False if
-    it meets infinity. A column needs room for one item more than it has values.
+    it meets infinity. A column needs room for one item more than it has values. A dense column with
+    at most `most_codes` distinct values is coded instead.
     """
 
     cdef object arrays
@@ -69,8 +72,9 @@ cdef class Sorter:
     cdef const int32_t* n_levels
     cdef uint32_t* buckets
     cdef object tile
+    cdef Coder coder
 
-    def __init__(self, items, columns, n_levels, places, Py_ssize_t n_rows):
+    def __init__(self, items, columns, n_levels, places, Py_ssize_t n_rows, int32_t most_codes=0):
         spare, buckets = np.empty(n_rows + 1, np.uint64), np.empty(1 << COUNTING_BITS, np.uint32)
         self.arrays = items, columns, n_levels, places, spare, buckets
         self.items = <Item*>address(items, sizeof(Item))
@@ -80,6 +84,7 @@ cdef class Sorter:
         self.places = <int32_t*>address(places, 4)
         self.buckets = <uint32_t*>address(buckets, 4)
         self.tile = np.empty(0, np.uint8)
+        self.coder = Coder(most_codes) if most_codes else None
 
     def sort_dense(self, block, Py_ssize_t first, int64_t start):
         cdef Matrix matrix = as_matrix(block)
@@ -158,6 +163,7 @@ cdef bint sort_block(Sorter sorter, Matrix block, real* tile, Py_ssize_t first, 
     cdef Column* column
     cdef Py_ssize_t j
     cdef double common
+    cdef bint is_dominant = False, may_code
     if block.row_stride != block.cell_size:
         transpose(&block, tile)
         block.cells, block.column_stride = <char*>tile, block.n_rows * sizeof(real)
@@ -165,10 +171,16 @@ cdef bint sort_block(Sorter sorter, Matrix block, real* tile, Py_ssize_t first, 
         values = <const real*>(block.cells + j * block.column_stride)
         column = sorter.columns + first + j
         column.start = start
-        common = NAN if sorter.n_levels[first + j] else find_common(values, block.n_rows)
-        if not sort_column(sorter, values, Source(block.n_rows, NULL, common), column):
-            return False
-        start = column.start + column.count
+        common = NAN if sorter.n_levels[first + j] else find_common(values, block.n_rows, &is_dominant)
+        may_code = sorter.coder is not None and not (is_dominant and common == common)
+        if may_code and number_values(sorter.coder, values, block.n_rows, <uint16_t*>(sorter.items + start)):
+            if not sorter.coder.rank_values(column, sorter.items, block.n_rows, common):
+                return False
+            start = column.examples + column.n_codes
+        else:
+            if not sort_column(sorter, values, Source(block.n_rows, NULL, common), column):
+                return False
+            start = column.start + column.count
     return True
 
 
