@@ -65,6 +65,7 @@ class TreeEstimator(Estimator):
 
     def _adopt_tree(self, table: Table, tree: Tree, **fitted: Any) -> Any:
         fitted |= {"tree_": tree, "categories_": table.categories, "n_outputs_": tree.n_outputs}
+        fitted["is_categorical_"] = None if table.categories is None else table.n_levels > 0
         return self._adopt(table.n_columns, table.names, **fitted)
 
     def __sklearn_tags__(self) -> Tags:

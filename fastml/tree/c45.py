@@ -9,9 +9,9 @@ from fastml.kernels.tree.structure import subtree_sums
 from fastml.kernels.tree.walk import CASE, ErrorPruner
 from fastml.parameters import BOOLEAN, N_JOBS, integer, number
 from fastml.tree.base import CATEGORICAL_FEATURES, TreeClassifier, read_labels
-from fastml.tree.growth import Plan, grow
+from fastml.tree.growth import grow
 from fastml.tree.nodes import NONE, Nodes, assemble, merge_records
-from fastml.tree.problem import MOST_ROWS, Limits, Sample
+from fastml.tree.problem import Limits, Plan, Sample
 from fastml.tree.pruning import cut_below
 from fastml.tree.structure import Tree
 from fastml.tree.tables import read_table
@@ -49,6 +49,7 @@ class C45Classifier(TreeClassifier):
     classes_ : ndarray of shape (n_classes,)
     categories_ : list or None
         For each column its sorted categories, or None if it is numeric. None if all are.
+    is_categorical_ : ndarray of shape (n_features,), or None if no column is
     feature_importances_ : ndarray of shape (n_features,)
     n_classes_, n_outputs_, n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
@@ -104,14 +105,8 @@ class C45Classifier(TreeClassifier):
         self._check_parameters()
         table = read_table(X, self.categorical_features)
         sample, fitted = read_labels(table, y, sample_weight, None, several=False)
-        if (
-            sample.weights is not None
-            and (mean := sample.total_weight / np.count_nonzero(sample.weights)) < 1
-        ):
-            sample = sample._replace(weights=sample.weights / mean)  # boosting's weights sum to 1
-        limits = Limits(
-            MOST_ROWS, 2, 1, table.n_columns, self.min_samples_leaf, 0, 0, multiway=True, random=False
-        )
+        sample = _as_cases(sample)
+        limits = Limits(table.n_columns, min_weight_leaf=self.min_samples_leaf, multiway=True)
         nodes = _collapse(grow(sample, Plan("c4.5", limits, self.n_jobs)))
         nodes = nodes._replace(threshold=_seen_thresholds(nodes, sample))
         if self.pruning:
@@ -132,12 +127,20 @@ class C45Classifier(TreeClassifier):
             cases = cases[sample.weights > 0]
         walker = Tree(nodes, table.n_columns, sample.n_classes).walker
         is_leaf = nodes.column == NONE
-        pruner = ErrorPruner(
-            walker, table.kernel_rows(), cases, is_leaf, sample.n_classes[0], table.n_levels.max()
-        )
+        n_classes, most_levels = sample.n_classes[0], table.n_levels.max()
+        pruner = ErrorPruner(walker, table.kernel_rows(), cases, is_leaf, n_classes, most_levels)
         pruner.prune(self.confidence, -NormalDist().inv_cdf(self.confidence), self.subtree_raising)
         records = merge_records([pruner.take_records()])
-        return assemble(records, nodes.threshold[records.tests["row_below"]], table, fractional=True)[0]
+        origins = records.tests["row_below"]  # here, the node of the grown tree that had the test
+        return assemble(records, nodes.threshold[origins], table, fractional=True)[0]
+
+
+def _as_cases(sample: Sample) -> Sample:
+    """C4.5 reads weights as numbers of rows. Boosting's add up to 1, so small ones are scaled up."""
+    if sample.weights is None:
+        return sample
+    mean = sample.total_weight / np.count_nonzero(sample.weights)
+    return sample._replace(weights=sample.weights / min(mean, 1))
 
 
 def _collapse(nodes: Nodes) -> Nodes:

@@ -14,8 +14,8 @@ from sklearn.utils import Bunch, Tags, check_random_state
 from fastml.parameters import N_JOBS, NONE, SEED, Rule, integer, number, one_of
 from fastml.tree import pruning
 from fastml.tree.base import CATEGORICAL_FEATURES, SEQUENCE, TreeEstimator
-from fastml.tree.growth import Plan, grow
-from fastml.tree.problem import MOST_ROWS, Limits, Sample
+from fastml.tree.growth import grow
+from fastml.tree.problem import MOST_ROWS, Limits, Plan, Sample
 from fastml.tree.structure import Tree
 from fastml.tree.tables import Table, read_table
 
@@ -89,6 +89,7 @@ ATTRIBUTES = """tree_ : Tree
     feature_importances_ : ndarray of shape (n_features,)
     categories_ : list or None
         For each column its sorted categories, or None if it is numeric. None if all are.
+    is_categorical_ : ndarray of shape (n_features,), or None if no column is
     ccp_alpha_ : float
         The `ccp_alpha` that the tree is pruned to.
     cv_results_ : dict of ndarray

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from fastml.parameters import NONE, integer
-from fastml.tree.wording import Style, Wording, plain
+from fastml.tree.boxes import Style
+from fastml.tree.wording import Wording, plain
 
 
 def export_text(
@@ -89,6 +90,7 @@ def export_graphviz(
     special_characters: bool = False,
     precision: int | None = None,
     fontname: str = "helvetica",
+    fill_colors: Any = None,
 ) -> str | None:
     """Write a tree in Graphviz's DOT language, to be drawn with `dot -Tsvg`.
 
@@ -106,6 +108,8 @@ def export_graphviz(
     special_characters : bool, default=False
         Whether "<=" is drawn as "≤".
     fontname : str, default="helvetica"
+    fill_colors : list, default=None
+        As for `plot_tree`.
 
     Returns
     -------
@@ -113,12 +117,13 @@ def export_graphviz(
         None if `out_file` is given.
     """
     wording = Wording(decision_tree, feature_names, class_names, precision, "export_graphviz")
-    boxes = Style(max_depth, label, filled, impurity, node_ids, proportion).boxes(wording, "export_graphviz")
-    font, style = _quote([plain(fontname)]), "filled, rounded" if rounded else "filled"
+    style = Style(max_depth, label, filled, impurity, node_ids, proportion, fill_colors)
+    boxes = style.boxes(wording, "export_graphviz")
+    font, outline = _quote([plain(fontname)]), "filled, rounded" if rounded else "filled"
     lines = [
         "digraph Tree {",
         f"graph [rankdir={'LR' if rotate else 'TB'}, ordering=out] ;",
-        f'node [shape=box, style="{style}", fontname={font}] ;',
+        f'node [shape=box, style="{outline}", fontname={font}] ;',
         f"edge [fontname={font}] ;",
     ]
     for box in boxes:

@@ -6,36 +6,27 @@ import itertools
 import math
 import threading
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from fastml.backends.threads import count_threads
 from fastml.kernels.tree.growth import FEWEST_SHARED_ROWS, Grower, OpenNode
 from fastml.kernels.tree.structure import preorder
+from fastml.tree.crew import Crew
 from fastml.tree.nodes import Nodes, Records, assemble, merge_records, place_thresholds, to_bounds
-from fastml.tree.problem import CELLS_WORTH_A_THREAD, Crew, Limits, Sample, list_rows, pose
+from fastml.tree.problem import Plan, Sample, list_rows, pose
 
 # Work is counted in items searched. One takes a nanosecond or two, and longer by these factors.
 SLOWNESS = {"absolute_error": 20, "poisson": 4}
 LONGEST_CALL = 1 << 25  # Ctrl-C waits for a kernel call to end
+CELLS_WORTH_A_THREAD = 1 << 14
 WORTH_SHARING = 1 << 18  # for less, waking a thread takes longer than the work
 # A thread's turn at a subtree: long enough to hide Python's time, short enough for all to end together.
 SHORTEST_TURN, LONGEST_TURN = 1 << 15, 1 << 21
 
 
-class Plan(NamedTuple):
-    """How to grow. `directions` has each column's monotonic constraint, or is None."""
-
-    criterion: str
-    limits: Limits
-    n_jobs: int | None
-    max_leaf_nodes: int | None = None
-    directions: np.ndarray | None = None
-    seed: int = 0
-
-
 def grow(sample: Sample, plan: Plan) -> Nodes:
+    """Grow a tree until no leaf may be split."""
     table = sample.table
     slowness = SLOWNESS.get(plan.criterion, 1) * len(sample.n_classes)
     threads = count_threads(plan.n_jobs) if table.values.size * slowness >= CELLS_WORTH_A_THREAD else 1
@@ -53,7 +44,7 @@ def grow(sample: Sample, plan: Plan) -> Nodes:
 def _grow_records(sample: Sample, plan: Plan, threads: int, slowness: int) -> tuple[list, np.ndarray]:
     """Return each thread's records and each column's common value. Working memory ends with this call."""
     rows = list_rows(sample, plan.criterion)
-    problem = pose(sample, plan.criterion, plan.limits, plan.directions, rows.ids, threads)
+    problem = pose(sample, plan, rows.ids, threads)
     schedule = Schedule(Crew(lambda number: Grower(problem, number), threads), slowness)
     roots = schedule.crew.do(Grower.plant, rows, plan.seed)
     if plan.max_leaf_nodes is None:

@@ -45,6 +45,7 @@ class Records(NamedTuple):
 
 
 def to_bounds(counts: np.ndarray) -> np.ndarray:
+    """Zero, then the running totals."""
     bounds = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, out=bounds[1:])
     return bounds
@@ -57,15 +58,18 @@ def owners(bounds: np.ndarray) -> np.ndarray:
 
 def merge_records(parts: list[tuple[np.ndarray, ...]]) -> Records:
     """Join the writers' records, in which nodes are then named by position."""
-    records = Records(*(parts[0] if len(parts) == 1 else map(_concatenate, zip(*parts, strict=True))))
+    records = Records(*map(_concatenate, zip(*parts, strict=True)))
     starts = to_bounds(np.array([len(part[0]) for part in parts]))
     for names in records.nodes["parent"][1:], records.tests["node"]:
-        names[:] = starts[names & ((1 << NAME_BITS) - 1)] + (names >> NAME_BITS)
+        positions, writers = names >> NAME_BITS, names & ((1 << NAME_BITS) - 1)
+        names[:] = starts[writers] + positions
     return records
 
 
 def _concatenate(arrays: tuple[np.ndarray, ...]) -> np.ndarray:
     """As bytes: NumPy copies structured arrays field by field."""
+    if len(arrays) == 1:
+        return arrays[0]
     return np.concatenate([array.view(np.uint8) for array in arrays]).view(arrays[0].dtype)
 
 
@@ -77,9 +81,8 @@ def place_thresholds(
     cells = table.cells(np.maximum(rows, 0), columns)
     below, above = np.where(rows == COMMON, common_values[columns], cells).reshape(2, -1)
     between = below * (1 - shares) + above * shares
-    between = np.where(
-        (below <= between) & (between < above), between, below
-    )  # the two may be adjacent floats
+    is_inside = (below <= between) & (between < above)  # not if the two are adjacent floats
+    between = np.where(is_inside, between, below)
     return np.where(tests["row_above"] == NO_VALUE, np.inf, between)
 
 
@@ -96,6 +99,7 @@ def assemble(
     tested = number[tests["node"]]
 
     def spread(values: np.ndarray, elsewhere: float, dtype: type = np.int32) -> np.ndarray:
+        """From one value for each test to one for each node."""
         result: np.ndarray = np.full(len(raw), elsewhere, dtype)
         result[tested] = values
         return result
@@ -111,9 +115,8 @@ def assemble(
 
     n_values = raw["n_values"][order]
     value_bounds = to_bounds(n_values)
-    entries = (to_bounds(raw["n_values"])[order] - value_bounds[:-1]).repeat(n_values) + np.arange(
-        value_bounds[-1]
-    )
+    shifts = to_bounds(raw["n_values"])[order] - value_bounds[:-1]  # from preorder back to the records
+    entries = np.arange(value_bounds[-1]) + shifts.repeat(n_values)
     nodes = Nodes(
         parent,
         depth=raw["depth"][order],
@@ -140,7 +143,8 @@ def cut_at(nodes: Nodes, kept: np.ndarray, is_leaf: np.ndarray) -> Nodes:
     number = np.append(np.cumsum(kept, dtype=np.int32) - np.int32(1), np.int32(NONE))  # NONE stays NONE
     tests = ~is_leaf[kept]
     n_routes = np.diff(nodes.route_bounds) * (kept & ~is_leaf)
-    routes, values = (n_routes > 0)[owners(nodes.route_bounds)], kept[owners(nodes.value_bounds)]
+    routes = (n_routes > 0)[owners(nodes.route_bounds)]
+    values = kept[owners(nodes.value_bounds)]
     return Nodes(
         number[nodes.parent[kept]],
         depth=nodes.depth[kept],

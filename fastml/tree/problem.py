@@ -1,42 +1,44 @@
 """What growth is given: the targets, the limits, and every column in sorted order."""
 
-import math
-from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
-from fastml.backends.threads import run_each
-from fastml.kernels.tree.growth import CODES_A_COLUMN, COLUMN, Sorter
+from fastml.kernels.tree.growth import CODES_A_COLUMN, COLUMN
 from fastml.tree.nodes import to_bounds
-from fastml.tree.tables import Table, float_dtype
+from fastml.tree.sorting import sort_columns
+from fastml.tree.tables import Table
 
 MOST_ROWS = 2**31 - 2
 LARGEST_WEIGHT = 1e100  # times a squared error, it still fits a float
-CELLS_WORTH_A_THREAD = 1 << 14
-CELLS_SORTED_AT_ONCE = 1 << 23
-CACHE_LINE = 64
 COUNTED_CRITERIA = ("gini", "entropy", "gain_ratio", "squared_error")
 FEWEST_CODED_ROWS, ROWS_A_CELL = 4096, 64  # enough for several levels of the tree to be counted
-SCRATCH_A_ROW, SCRATCH_A_CELL = 24, 2  # bytes that all threads together may take while sorting
-TASKS_A_THREAD = 4  # sparse columns differ in length
-COLUMNS_A_DRAW = 16  # with more than this, sorting the drawn ones at each node is the cheaper way
-
-Worker = TypeVar("Worker")
+COLUMNS_A_DRAW = 16  # with this many columns for each one drawn, nodes sort what they need on the spot
 
 
 class Limits(NamedTuple):
     """As `Limits` in src/kernels/tree/nodes.pxi."""
 
-    max_depth: int
-    min_samples_split: int
-    min_samples_leaf: int
     max_features: int
-    min_weight_leaf: float
-    min_gain: float
-    category_penalty: float
-    multiway: bool
-    random: bool
+    max_depth: int = MOST_ROWS
+    min_samples_split: int = 2
+    min_samples_leaf: int = 1
+    min_weight_leaf: float = 0
+    min_gain: float = 0
+    category_penalty: float = 0
+    multiway: bool = False
+    random: bool = False
+
+
+class Plan(NamedTuple):
+    """How to grow. `directions` has each column's monotonic constraint, or is None."""
+
+    criterion: str
+    limits: Limits
+    n_jobs: int | None
+    max_leaf_nodes: int | None = None
+    directions: np.ndarray | None = None
+    seed: int = 0
 
 
 class Sample(NamedTuple):
@@ -66,7 +68,7 @@ class Problem(NamedTuple):
     columns: np.ndarray
     items: np.ndarray | None
     n_codes: int  # in all coded columns together
-    largest_target: float
+    largest_target: float  # in magnitude, if there are codes
     unsorted: np.ndarray | None  # X, where nodes sort what they need of it and there are no items
 
 
@@ -81,29 +83,6 @@ class Rows(NamedTuple):
     amounts: np.ndarray | None
 
 
-class Crew(Generic[Worker]):
-    """Workers with scratch space of their own, hired as threads need them and lent to one at a time."""
-
-    def __init__(self, hire: Callable[[int], Worker], threads: int) -> None:
-        self.threads = threads
-        self.hired: dict[int, Worker] = {}
-        self._hire = hire
-        self._idle = list(reversed(range(threads)))
-
-    def do(self, job: Callable[..., Any], *arguments: Any) -> Any:
-        """Return `job(worker, *arguments)`."""
-        number = self._idle.pop()
-        try:
-            if number not in self.hired:
-                self.hired[number] = self._hire(number)
-            return job(self.hired[number], *arguments)
-        finally:
-            self._idle.append(number)
-
-    def do_each(self, job: Callable[..., Any], calls: list[tuple]) -> list:
-        return run_each(lambda arguments: self.do(job, *arguments), calls, self.threads)
-
-
 def list_rows(sample: Sample, criterion: str) -> Rows:
     """The root's rows: all but those of no weight."""
     if len(sample.targets) > MOST_ROWS:
@@ -116,7 +95,8 @@ def list_rows(sample: Sample, criterion: str) -> Rows:
     else:
         ids = np.flatnonzero(sample.weights).astype(np.int32)
         weights = sample.weights[ids]
-    shape, is_number = (len(ids), sample.targets.shape[1]), sample.targets.dtype == np.float64
+    shape = len(ids), len(sample.n_classes)
+    is_number = sample.targets.dtype == np.float64
     return Rows(
         ids,
         moves=np.empty(len(ids), np.uint32),
@@ -127,7 +107,7 @@ def list_rows(sample: Sample, criterion: str) -> Rows:
     )
 
 
-def tabulate_xlogx(criterion: str, n_rows: int, total_weight: float) -> np.ndarray:
+def _tabulate_xlogx(criterion: str, n_rows: int, total_weight: float) -> np.ndarray:
     """n·log₂n for every count that whole weights of modest size can add up to."""
     if criterion not in ("entropy", "gain_ratio", "c4.5"):
         return np.empty(0)
@@ -136,87 +116,38 @@ def tabulate_xlogx(criterion: str, n_rows: int, total_weight: float) -> np.ndarr
     return counts
 
 
-def pose(
-    sample: Sample,
-    criterion: str,
-    limits: Limits,
-    directions: np.ndarray | None,
-    ids: np.ndarray,
-    threads: int,
-) -> Problem:
-    table, total_weight, unsorted = sample.table, sample.total_weight, None
-    if table.n_columns >= COLUMNS_A_DRAW * limits.max_features and not table.is_sparse:
+def pose(sample: Sample, plan: Plan, ids: np.ndarray, threads: int) -> Problem:
+    """Prepare the columns of the rows `ids`, and gather all else that the kernels read."""
+    table, total_weight = sample.table, sample.total_weight
+    items = unsorted = None
+    if table.n_columns >= COLUMNS_A_DRAW * plan.limits.max_features and not table.is_sparse:
         table.require_finite(allow_nan=True)
-        columns, items, unsorted = np.zeros(table.n_columns, COLUMN), None, table.kernel_rows()
-        columns["count"] = 1
+        columns, unsorted = np.zeros(table.n_columns, COLUMN), table.kernel_rows()
+        columns["count"] = 1  # not known to be constant
     else:
-        columns, items = sort_columns(table, ids, _most_codes(sample, criterion, limits), threads)
-    first_codes = to_bounds(columns["n_codes"])
-    columns["first_code"], n_codes = first_codes[:-1], int(first_codes[-1])
+        columns, items = sort_columns(table, ids, _most_codes(sample, plan), threads)
+    code_bounds = to_bounds(columns["n_codes"])
+    columns["first_code"] = code_bounds[:-1]
     return Problem(
-        criterion,
-        limits,
-        sample.targets,
-        int(sample.n_classes.sum()),
-        total_weight,
-        tabulate_xlogx(criterion, len(ids), total_weight),
-        np.zeros(table.n_columns, np.int8) if directions is None else directions,
-        table.n_levels,
-        columns,
-        items,
-        n_codes,
-        float(max(-sample.targets.min(), sample.targets.max())) if n_codes else 0,
-        unsorted,
+        criterion=plan.criterion,
+        limits=plan.limits,
+        targets=sample.targets,
+        n_slots=int(sample.n_classes.sum()),
+        total_weight=total_weight,
+        xlogx=_tabulate_xlogx(plan.criterion, len(ids), total_weight),
+        directions=np.zeros(table.n_columns, np.int8) if plan.directions is None else plan.directions,
+        n_levels=table.n_levels,
+        columns=columns,
+        items=items,
+        n_codes=int(code_bounds[-1]),
+        largest_target=float(np.abs(sample.targets).max()) if code_bounds[-1] else 0,
+        unsorted=unsorted,
     )
 
 
-def _most_codes(sample: Sample, criterion: str, limits: Limits) -> int:
+def _most_codes(sample: Sample, plan: Plan) -> int:
     """How many distinct values a column may have and be counted. See src/kernels/tree/histograms.pxi."""
-    is_plain = sample.weights is None and len(sample.n_classes) == 1 and not limits.random
-    if not is_plain or criterion not in COUNTED_CRITERIA or sample.table.n_rows < FEWEST_CODED_ROWS:
+    is_plain = sample.weights is None and len(sample.n_classes) == 1 and not plan.limits.random
+    if not is_plain or plan.criterion not in COUNTED_CRITERIA or sample.table.n_rows < FEWEST_CODED_ROWS:
         return 0
     return min(CODES_A_COLUMN, sample.table.n_rows // (ROWS_A_CELL * int(sample.n_classes[0])))
-
-
-def sort_columns(
-    table: Table, ids: np.ndarray, most_codes: int, threads: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the columns and their items, for the rows `ids`. See src/kernels/tree/items.pxi."""
-    n_rows, n_columns, n_levels = table.n_rows, table.n_columns, table.n_levels
-    places = None
-    if len(ids) < n_rows:
-        places = np.full(n_rows, -1, np.int32)
-        places[ids] = np.arange(len(ids))
-    columns = np.zeros(n_columns, COLUMN)
-    items = np.empty(table.values.size + n_columns, np.uint64)  # what stays unused is never touched
-    scratch = SCRATCH_A_ROW + SCRATCH_A_CELL * n_columns
-    threads = min(threads, scratch // (2 * items.itemsize))  # each needs a column of values and one of items
-
-    if table.is_sparse:
-        by_column = table.values.tocsc()
-        rows, bounds = by_column.indices.astype(np.int32, copy=False), by_column.indptr.astype(np.int64)
-        width = math.ceil(n_columns / max(TASKS_A_THREAD * threads, by_column.nnz / CELLS_SORTED_AT_ONCE))
-
-        def sort(sorter: Sorter, first: int) -> bool:
-            edges = bounds[first : first + width + 1]
-            return sorter.sort_sparse(by_column.data, rows, edges, first, edges[0] + first)
-    else:
-        width = _block_width(table, threads, scratch // threads - items.itemsize)
-
-        def sort(sorter: Sorter, first: int) -> bool:
-            block = table.column_block(slice(first, first + width))
-            return sorter.sort_dense(block, first, first * (n_rows + 1))
-
-    crew = Crew(lambda _: Sorter(items, columns, n_levels, places, n_rows, most_codes), threads)
-    if not all(crew.do_each(sort, [(first,) for first in range(0, n_columns, width)])):
-        table.require_finite(allow_nan=True)
-    return columns, items
-
-
-def _block_width(table: Table, threads: int, scratch: int) -> int:
-    """How many columns to read at once: a cache line's worth, if `scratch` bytes a row allow it."""
-    cell_size = np.dtype(float_dtype(table.values.dtype)).itemsize
-    widest = min(min(CACHE_LINE, scratch) // cell_size, CELLS_SORTED_AT_ONCE // table.n_rows)
-    widest = max(widest, CELLS_WORTH_A_THREAD // table.n_rows, 1)
-    turns = math.ceil(table.n_columns / (threads * widest))
-    return math.ceil(table.n_columns / (threads * turns))  # the same for every thread

@@ -12,8 +12,8 @@ from fastml.kernels.tree.structure import best_leaves, path_minima, weakest_link
 from fastml.tree.nodes import NONE, Nodes, cut_at
 from fastml.tree.structure import Tree
 
-ROUNDING = 1e-9
-STEPS_AT_ONCE = 1 << 22
+ROUNDING = 1e-9  # relative; alphas or scores this close are equal
+STEPS_AT_ONCE = 1 << 22  # bounds the memory of the held-out rows' paths
 
 
 class Fold(NamedTuple):
@@ -54,9 +54,8 @@ def pruning_path(tree: Tree) -> tuple[np.ndarray, np.ndarray]:
     alphas, added_costs = weakest_links(tree.nodes.parent, costs)
     cut = np.flatnonzero(~np.isnan(added_costs))
     cut = cut[np.argsort(alphas[cut], kind="stable")]
-    return np.append(0, alphas[cut]), np.append(
-        costs[tree.nodes.column == NONE].sum(), added_costs[cut]
-    ).cumsum()
+    unpruned = costs[tree.nodes.column == NONE].sum()
+    return np.append(0, alphas[cut]), np.append(unpruned, added_costs[cut]).cumsum()
 
 
 def candidate_alphas(tree: Tree) -> np.ndarray:
@@ -69,16 +68,15 @@ def candidate_alphas(tree: Tree) -> np.ndarray:
 def mean_losses(fold: Fold, alphas: np.ndarray) -> np.ndarray:
     """The held-out rows' mean loss at each of the ascending `alphas`, without making a single subtree."""
     nodes = fold.tree.nodes
-    as_leaf = np.zeros(len(nodes.parent))
+    as_leaf = np.zeros(len(nodes.parent))  # the loss of the rows that pass each node, if they ended there
     step = max(1, STEPS_AT_ONCE // (fold.tree.max_depth + 1))
     for start in range(0, len(fold.reached), step):
         rows, visited = fold.tree.paths_to(fold.reached[start : start + step]).tocoo().coords
         rows = rows + start
-        as_leaf += np.bincount(
-            visited, fold.weights[rows] * fold.losses(fold.tree, visited, fold.targets[rows]), len(as_leaf)
-        )
+        losses = fold.losses(fold.tree, visited, fold.targets[rows])
+        as_leaf += np.bincount(visited, fold.weights[rows] * losses, len(as_leaf))
 
-    # A node is a leaf from its own α up to that of the first ancestor to be cut.
+    # A node is a leaf from its own α up to that of the first ancestor to be cut. At zero, nothing is cut.
     own = weakest_links(nodes.parent, _costs(nodes))[0]
     own = path_minima(nodes.parent, np.where(own == 0, np.finfo(float).tiny, own))
     first, last = alphas.searchsorted(own), alphas.searchsorted(_of_parent(nodes, own, np.inf))
@@ -93,9 +91,7 @@ def cross_validate(
     alphas = candidate_alphas(tree)
     scores = np.array([perfect_score - mean_losses(fold, alphas) for fold in folds])
     if not len(scores):
-        raise ValueError(
-            "cv gave no split with weight on both sides, so ccp_alpha='cv' has nothing to go by."
-        )
+        raise ValueError("ccp_alpha='cv' needs a split of cv with weight on both sides.")
     means = scores.mean(axis=0)
     best = np.flatnonzero(means >= means.max() - ROUNDING * abs(means.max()))[-1]
     results = {"ccp_alpha": alphas, "mean_test_score": means, "std_test_score": scores.std(axis=0)}

@@ -40,41 +40,44 @@ def split_scores(
     table = read_table(X, categorical_features)
     table.require_finite(allow_nan=True)
     sample, _ = read_labels(table, y, sample_weight, None, several=False)
-    labels, weights = (
-        sample.targets[:, 0],
-        np.ones(table.n_rows) if sample.weights is None else sample.weights,
-    )
+    labels = sample.targets[:, 0]
+    weights = np.ones(table.n_rows) if sample.weights is None else sample.weights
     shares = weights / weights.sum()
     by_class = np.bincount(labels, shares)
-    scores = Bunch(
-        entropy=_bits(by_class), gain={}, split_information={}, gain_ratio={}, threshold={}, gini={}
-    )
+    scores = Bunch(gain={}, split_information={}, gain_ratio={}, threshold={}, gini={})
+    scores.entropy = _bits(by_class)
 
     for position, levels in enumerate(table.categories or [None] * table.n_columns):
         name, column = table.column_name(position), table.values[:, position : position + 1]
         if levels is None:
-            stump = DecisionTreeClassifier(criterion="entropy", max_depth=1).fit(
-                column, labels, sample.weights
-            )
+            stump = DecisionTreeClassifier(criterion="entropy", max_depth=1)
+            stump.fit(column, labels, sample.weights)
             scores.threshold[name] = float(stump.tree_.nodes.threshold[0])
             titles: list = ["<=", ">"]
-            branches = stump.apply(column) // 2
+            branches = (stump.apply(column) == 2).astype(np.intp)  # node 2 is the right child
         else:
-            titles, branches = [*levels, None], np.nan_to_num(column[:, 0], nan=len(levels)).astype(np.intp)
+            titles = [*levels, None]
+            branches = np.nan_to_num(column[:, 0], nan=len(levels)).astype(np.intp)
         joint = sparse.csr_array((shares, (branches, labels)), (len(titles), len(by_class)))
         by_branch = joint.sum(axis=1)
-        information = scores.split_information[name] = _bits(by_branch)
-        gain = scores.gain[name] = max(scores.entropy + information - _bits(joint.data), 0.0)
-        divides = np.count_nonzero(by_branch) > 1
-        scores.gain_ratio[name] = gain / information if divides else 0.0
-        squares = (joint * joint).sum(axis=1)
-        other_squares = by_class @ by_class - 2 * (joint @ by_class) + squares
-        scores.gini[name] = {
-            title: float(1 - own / share - (others / (1 - share) if divides else 0))
-            for title, share, own, others in zip(titles, by_branch, squares, other_squares, strict=True)
-            if share
-        }
+        information = _bits(by_branch)
+        gain = max(scores.entropy + information - _bits(joint.data), 0.0)
+        scores.split_information[name], scores.gain[name] = information, gain
+        scores.gain_ratio[name] = gain / information if np.count_nonzero(by_branch) > 1 else 0.0
+        scores.gini[name] = {titles[branch]: gini for branch, gini in _gini_against_rest(joint).items()}
     return scores
+
+
+def _gini_against_rest(joint: sparse.csr_array) -> dict[int, float]:
+    """For each branch with rows: 1 − Σ_k p_k²/p over it and the rest, from shares by branch and class."""
+    by_class, by_branch = joint.sum(axis=0), joint.sum(axis=1)
+    squares = (joint * joint).sum(axis=1)
+    rest_squares = by_class @ by_class - 2 * (joint @ by_class) + squares
+    used = np.flatnonzero(by_branch)
+    purity = squares[used] / by_branch[used]
+    if len(used) > 1:
+        purity += rest_squares[used] / (1 - by_branch[used])
+    return dict(zip(used.tolist(), (1 - purity).tolist(), strict=True))
 
 
 def _bits(shares: np.ndarray) -> float:

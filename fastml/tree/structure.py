@@ -14,6 +14,7 @@ from fastml.tree.nodes import NONE, Nodes, owners, to_bounds
 from fastml.tree.tables import Table, read_rows
 
 UNDEFINED = -2  # scikit-learn's feature and threshold at a leaf
+# A thread's turn at predicting: small enough to share out evenly, and to be converted in cache.
 BLOCK_CELLS = 1 << 19
 SPARSE_BLOCK_CELLS = 1 << 17  # paths are far longer there
 BLOCK_ROWS = 1 << 13

@@ -1,20 +1,13 @@
 """A tree in words: its tests, branches and nodes, as every export shows them."""
 
-import colorsys
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
 
-from fastml.parameters import NONE, instance_of, integer, one_of
+from fastml.parameters import instance_of
 from fastml.tree.base import TreeEstimator
 from fastml.tree.nodes import to_bounds
-
-LEVELS_IN_A_BOX = 6
-VALUES_IN_A_LINE = 6
-GOLDEN_TURN = 0.381966  # hues this far apart stay distinct, however many
 
 
 def plain(text: object) -> str:
@@ -45,21 +38,20 @@ class Wording:
             outputs = [model.classes_] if self.tree.n_outputs == 1 else model.classes_
             if class_names is not None and not isinstance(class_names, bool):
                 if self.tree.n_outputs > 1 or len(class_names) != len(outputs[0]):
-                    raise ValueError(
-                        "class_names must have one name for each class of a tree with one output."
-                    )
+                    raise ValueError("class_names must name each class, and needs a tree with one output.")
                 outputs = [class_names]
             self.classes = [[plain(label) for label in labels] for labels in outputs]
 
-    def shown(self, max_depth: int | None) -> Iterator[int]:
+    def shown(self, max_depth: int | None) -> list[int]:
         """The nodes in preorder, as far as one level below `max_depth`, which stands for all the rest."""
-        depths = self.nodes.depth
-        return iter(np.flatnonzero(depths <= (np.inf if max_depth is None else max_depth + 1)).tolist())
+        deepest = np.inf if max_depth is None else max_depth + 1
+        return np.flatnonzero(self.nodes.depth <= deepest).tolist()
 
     def number(self, value: float) -> str:
         return repr(float(value)) if self.decimals is None else f"{value:.{self.decimals}f}"
 
     def is_multiway(self, node: int) -> bool:
+        """Whether a node has a child for each category, as every such node of C4.5 does."""
         by_value = getattr(self.model, "categorical_split", "multiway") == "multiway"
         return by_value and bool(np.isnan(self.nodes.threshold[node]))
 
@@ -92,7 +84,8 @@ class Wording:
         texts = {child: listing(names, "=", "in") for child, names in members.items()}
         if not self.is_multiway(node) and len(members) == 2:  # the heavier child takes all other categories
             heavier = nodes.unseen_child[node]
-            texts[heavier] = listing(members[sum(children) - heavier], "!=", "not in")
+            lighter = next(child for child in children if child != heavier)
+            texts[heavier] = listing(members[lighter], "!=", "not in")
         return texts
 
     def values(self, node: int, as_weights: bool) -> list[np.ndarray]:
@@ -102,105 +95,9 @@ class Wording:
         slots[nodes.value_slot[entries]] = nodes.value[entries]
         if not self.classes:
             return [slots]
-        return np.split(
-            slots * (nodes.weight[node] if as_weights else 1), to_bounds(self.tree.n_classes)[1:-1]
-        )
+        if as_weights:
+            slots *= nodes.weight[node]
+        return np.split(slots, to_bounds(self.tree.n_classes)[1:-1])
 
     def majority(self, node: int) -> str:
         return ", ".join(names[k] for names, k in zip(self.classes, self.tree.majority[:, node], strict=True))
-
-
-@dataclass(frozen=True)
-class Box:
-    node: int
-    parent: int
-    depth: int
-    lines: list[str]
-    branch: str  # the label on the edge from the parent
-    colour: str
-    is_leaf: bool
-
-
-@dataclass(frozen=True)
-class Style:
-    """The options that pictures share, as `plot_tree` describes them."""
-
-    max_depth: int | None
-    label: str
-    filled: bool
-    impurity: bool
-    node_ids: bool
-    proportion: bool
-
-    def boxes(self, wording: Wording, caller: str) -> list[Box]:
-        (NONE | integer(0)).check(self.max_depth, "max_depth", caller)
-        (NONE | integer(0)).check(wording.decimals, "precision", caller)
-        one_of("all", "root", "none").check(self.label, "label", caller)
-        nodes, colours = wording.nodes, _colours(wording) if self.filled else None
-        boxes, branches = [], {0: ""}
-        for node in wording.shown(self.max_depth):
-            depth, is_leaf, lines = int(nodes.depth[node]), nodes.column[node] < 0, []
-            is_cut_off = self.max_depth is not None and depth > self.max_depth
-            if not (is_leaf or is_cut_off):
-                column, conditions = (
-                    wording.columns[nodes.column[node]],
-                    wording.conditions(node, LEVELS_IN_A_BOX),
-                )
-                if wording.is_multiway(node):
-                    lines = [column]
-                    branches |= {child: text.removeprefix("= ") for child, text in conditions.items()}
-                else:
-                    lines = [f"{column} {conditions[node + 1]}"]
-                    branches |= dict(zip(wording.tree.children(node), ["True", "False"], strict=True))
-            lines = ["(...)"] if is_cut_off else lines + self._facts(wording, node)
-            colour = "#ffffff" if colours is None or is_cut_off else _hexadecimal(*colours[node])
-            boxes.append(Box(node, int(nodes.parent[node]), depth, lines, branches[node], colour, is_leaf))
-        return boxes
-
-    def _facts(self, wording: Wording, node: int) -> list[str]:
-        nodes, digits = wording.nodes, 3 if wording.decimals is None else wording.decimals
-
-        def short(value: float) -> str:
-            if wording.decimals is None and 0 < abs(value) < 0.01:
-                return f"{value:.3g}"
-            return np.format_float_positional(value, digits, trim="-")
-
-        def listing(values: np.ndarray) -> str:
-            lines = np.split(values, range(VALUES_IN_A_LINE, len(values), VALUES_IN_A_LINE))
-            text = ",\n".join(", ".join(map(short, line)) for line in lines)
-            return f"[{text}]" if len(values) > 1 else text
-
-        criterion = getattr(wording.model, "criterion", "entropy").replace("gain_ratio", "entropy")
-        rows = nodes.n_rows[node]
-        facts = {
-            "node": f"#{node}" if self.node_ids else "",
-            criterion: short(nodes.impurity[node]) if self.impurity else "",
-            "samples": f"{rows / nodes.n_rows[0]:.1%}" if self.proportion else str(rows),
-            "value": "\n".join(map(listing, wording.values(node, not self.proportion))),
-            "class": wording.majority(node) if wording.classes else "",
-        }
-        named = self.label == "all" or (self.label == "root" and node == 0)
-        return "\n".join(f"{name} = {text}" if named else text for name, text in facts.items() if text).split(
-            "\n"
-        )
-
-
-def _colours(wording: Wording) -> np.ndarray:
-    """Each node's hue and strength: its class and how far that leads chance, or its value, or its purity."""
-    tree, nodes = wording.tree, wording.nodes
-    hues = np.full(tree.node_count, 0.07)
-    if tree.n_outputs == 1 and wording.classes:
-        top, chance = (
-            np.maximum.reduceat(nodes.value, nodes.value_bounds[:-1]),
-            1 / max(tree.max_n_classes, 2),
-        )
-        return np.column_stack([(hues + GOLDEN_TURN * tree.majority[0]) % 1, (top - chance) / (1 - chance)])
-    levels = nodes.value if tree.n_outputs == 1 else -nodes.impurity
-    return np.column_stack([hues, (levels - levels.min()) / (np.ptp(levels) or 1)])
-
-
-def _hexadecimal(hue: float, strength: float) -> str:
-    """Pale enough for black text."""
-    return "#" + "".join(
-        f"{round(255 * part):02x}" for part in colorsys.hls_to_rgb(hue, 1 - 0.3 * strength, 0.7)
-    )

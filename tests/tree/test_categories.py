@@ -84,6 +84,7 @@ def test_lists_of_words_and_numbers():
     X = [["sun", 30], ["sun", 18.5], ["rain", None], [None, 29]]
     model = DecisionTreeClassifier().fit(X, [0, 1, 2, 3])
     assert model.categories_[1] is None
+    assert model.is_categorical_.tolist() == [True, False]
     assert model.predict(X).tolist() == [0, 1, 2, 3]
 
 

@@ -1,7 +1,9 @@
 """The interface: scikit-learn's checks and ensembles, layouts of X, and refusals."""
 
+import importlib
 import os
 import pickle
+import shutil
 import signal
 import threading
 
@@ -16,6 +18,7 @@ from sklearn.ensemble import AdaBoostClassifier, AdaBoostRegressor, BaggingClass
 from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+from fastml.kernels import tree as kernels
 from fastml.tree import C45Classifier, DecisionTreeClassifier, DecisionTreeRegressor
 from tests.tree.plain import assert_same_tree, mixed_columns, noisy_target
 
@@ -150,6 +153,14 @@ def test_infinity_in_the_last_cell_is_refused_and_the_fit_kept(rng, kind, conver
 def test_refusals(options, y, message):
     with pytest.raises(ValueError, match=message):
         DecisionTreeRegressor(**options).fit([[0, 1], [1, 0]], y)
+
+
+def test_an_unbuilt_source_folder_says_so(tmp_path, monkeypatch):
+    (tmp_path / "unbuilt").mkdir()
+    shutil.copy(kernels.__file__, tmp_path / "unbuilt")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(ImportError, match=r"not built.*pip install -e"):
+        importlib.import_module("unbuilt")
 
 
 def test_ctrl_c_stops_a_long_fit():

@@ -89,6 +89,7 @@ def test_options_shape_the_boxes():
     )
     assert r'"s\nnode = #0\nsamples = 100.0%\nvalue = [0.1, 0.1, 0.3, 0.4]\nclass = D"' in dot
     assert r'"h ≤ 2.0\n#3\n42.9%\n[0, 0.3, 0.7, 0]\nC"' in dot
+    assert 'class = go", fillcolor="#ff0000"' in export_graphviz(model, filled=True, fill_colors=list("rgbk"))
     assert export_graphviz(model, max_depth=0).count("(...)") == 4
 
 
@@ -129,5 +130,6 @@ def test_refusals(rng):
         export_text(DecisionTreeClassifier())
     with pytest.raises(ValueError, match="feature_names must contain 2"):
         export_text(DecisionTreeClassifier().fit(X, Y), feature_names=["sky"])
-    with pytest.raises(ValueError, match="max_depth"):
-        plot_tree(DecisionTreeRegressor().fit(rng.random((5000, 1)), rng.random(5000)), ax=axes())
+    for n_rows, limit in (4000, "pixels"), (6000, "nodes"):
+        with pytest.raises(ValueError, match=f"{limit}.*max_depth"):
+            plot_tree(DecisionTreeRegressor().fit(rng.random((n_rows, 3)), rng.random(n_rows)), ax=axes())

@@ -31,7 +31,7 @@ cdef inline void count_in_registers(
     cdef Py_ssize_t length, i, label
     while count:
         counts[0] = counts[1] = 0
-        length = min(count, 248)
+        length = min(count, 248)  # whole groups of eight, and few enough for a byte
         count -= length
         while length:
             nibbles = 0
@@ -99,14 +99,14 @@ cdef void inspect_two_classes(Classes self, int32_t moved, int32_t stop) noexcep
     cdef Pair total = Pair(self.total_units, self.total[1])
     cdef int64_t units = self.near_units, ones = self.near[1], weight
     cdef double gain, base = self.base, bar = self.bar
-    cdef bint costly = not (impurity.is_gini or impurity.xlogx)
+    cdef bint needs_logs = not (impurity.is_gini or impurity.xlogx)
     while moved < stop:
         weight = row_units[place_of(item[0])] if row_units else 1
         units += weight
         ones += weight * labels[place_of(item[0])]
         item += step
         moved += 1
-        if costly and (chi_square(total, units, ones) < bar or not is_cut(&self.sweep, moved)):
+        if needs_logs and (chi_square(total, units, ones) < bar or not is_cut(&self.sweep, moved)):
             continue
         gain = pair_gain(impurity, base, total, units, ones)
         if gain > bar and is_cut(&self.sweep, moved):
@@ -173,12 +173,12 @@ cdef void inspect_gini(Classes self, int32_t moved, int32_t stop) noexcept nogil
         units += weight
         item += step
         moved += 1
-        sides = <double>units * (total_units - units)
+        sides = <double>units * (total_units - units)  # gain is base + merit / sides
         merit = near_squares * (total_units - units) + far_squares * units
         if merit > needed * sides and is_cut(&self.sweep, moved):
             self.near_units = units
             # A far side that is nearly empty has lost its digits to the subtractions.
-            gain = self.gain() if total_units - units < units >> 4 else self.base + merit / sides
+            gain = self.gain() if total_units - units < units // 16 else self.base + merit / sides
             self.consider(moved, gain)
             needed = self.bar - self.base
     self.near_units = units

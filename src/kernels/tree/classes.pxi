@@ -1,5 +1,9 @@
 # Gini impurity and entropy. Sums are kept only for the classes that a node holds.
 
+cdef enum:
+    NIBBLES = 16  # in a word
+
+
 cdef struct Impurity:
     bint is_gini
     const double* xlogx  # NULL where units are too fine for the table
@@ -62,7 +66,7 @@ cdef class Classes(Criterion):
         cdef Rows rows = node.rows
         cdef Py_ssize_t place, output, n_outputs = self.n_outputs
         cdef int32_t slot, width = 0
-        cdef int32_t* counts = self.label_of  # one short
+        cdef int32_t* counts = self.label_of  # from -1, so each is one short
         for output in range(n_outputs):
             for place in range(node.size):
                 slot = self.slots[rows.ids[place] * n_outputs + output]
@@ -82,6 +86,7 @@ cdef class Classes(Criterion):
         return width
 
     cdef int label_rows(self, Node* node) except -1 nogil:
+        """Turn the slots that `count_slots` left into labels, and total the units of each."""
         cdef Summary* summary = &node.summary
         cdef int32_t* labels = node.rows.labels
         cdef Py_ssize_t i, output, n_outputs = self.n_outputs
@@ -101,7 +106,8 @@ cdef class Classes(Criterion):
     cdef int attach(self, const Node* node) except -1 nogil:
         Criterion.attach(self, node)
         self.impurity.xlogx = self.xlogx if self.total_units < self.n_tabulated else NULL
-        self.finest = 16 if self.width == 2 else max(32, 4 * self.width)
+        if self.width > 2:  # a bound takes about four rows' time for each class
+            self.finest = max(2 * FINEST_BLOCK, 4 * self.width)
         self.clear()
         self.base = self.side_cost(True)
 
@@ -130,7 +136,7 @@ cdef class Classes(Criterion):
             sums[1] += sign * pair.ones
             return sign * pair.units
         if n_outputs == 1 and not units:
-            if self.width <= 16 and count >= 16:
+            if self.width <= NIBBLES <= count:
                 count_in_registers(items, count, labels, self.width, sign, sums)
             else:
                 for i in range(count):

@@ -2,8 +2,12 @@
 
 cdef enum:
     SHARED_ROWS = 1024  # only a node this large is ever searched by several threads
-    BLOCK_FACTOR = 8
-    LOOK_AHEAD = 256
+    FINEST_BLOCK = 16  # for fewer cuts, a bound takes as long as trying them all
+    BLOCK_FACTOR = 8  # a block that cannot be skipped is tried again in this many parts
+    LOOK_AHEAD = 256  # items
+    ITEMS_A_LINE = 8  # of the cache
+    UNIT_BITS = 56  # a node's units add up to just under 2 to this power
+    LARGEST_EXPONENT = 1000  # of a float64, with room to spare
     MOST_ORDERINGS = 4  # of categories, where no single one is known to hold the best subset
 
 cdef double ROUNDING = 2.0 ** -44  # a few hundred times the error of a float64 sum, relative to its terms
@@ -14,7 +18,7 @@ FEWEST_SHARED_ROWS = SHARED_ROWS
 cdef struct Sweep:
     Split* best  # of this column
     double rival  # the best score of the columns before it
-    double handicap
+    double handicap  # taken off the gain before it competes
     int direction  # 1 if the near side may not predict more than the far side, -1 if not less
     const Item* first
     Py_ssize_t step  # 1 from the lowest value up, -1 from the highest down
@@ -42,10 +46,12 @@ cdef class Criterion:
     cdef const int64_t* total
     cdef int64_t* near
     cdef int64_t total_units, near_units
-    cdef Py_ssize_t width
+    cdef Py_ssize_t width  # of `total` and `near`
     cdef double base  # `side_cost` of all the rows
     cdef int64_t n_rows, least_rows
-    cdef double least_units, margin, grid
+    cdef double least_units
+    cdef double margin  # by which a score must be higher to be better
+    cdef double grid  # scores are rounded to multiples of this, unless it is zero
     cdef int32_t finest  # blocks this short are inspected row by row
     cdef int32_t ordered_by  # the class or output
     cdef Sweep sweep
@@ -107,6 +113,7 @@ cdef class Criterion:
     # The rest is common.
 
     cdef int attach(self, const Node* node) except -1 nogil:
+        """Get ready to search a node."""
         cdef const Summary* summary = &node.summary
         self.node, self.width = node, summary.width
         self.total, self.total_units = summary.totals, summary.total_units
@@ -118,7 +125,7 @@ cdef class Criterion:
         self.margin = summary.tolerance / 2
         # On a grid, "better by the margin" is a total order: it cannot matter how threads share columns.
         self.grid = summary.tolerance if node.size >= SHARED_ROWS else 0
-        self.finest = 16
+        self.finest = FINEST_BLOCK
 
     cdef inline void clear(self) noexcept nogil:
         memset(self.near, 0, self.width * sizeof(int64_t))
@@ -128,6 +135,7 @@ cdef class Criterion:
         return self.base - (self.side_cost(False) + self.side_cost(True))
 
     cdef inline double true_gain(self, const Node* node, double gain) noexcept nogil:
+        """From the node's units to weight times impurity."""
         return gain * node.summary.unit_weight * node.summary.unit_cost / self.n_outputs
 
     cdef void weigh(self, Node* node) noexcept nogil:
@@ -142,12 +150,12 @@ cdef class Criterion:
         for place in range(node.size if weights else 0):
             total += weights[place]
             ones &= weights[place] == 1
-            whole &= weights[place] == <int32_t>min(weights[place], 1e9)
+            whole &= weights[place] == <int32_t>min(weights[place], INT32_MAX)
         if ones:
             return
         if not whole or total >= self.n_tabulated:
             frexp(total, &exponent)
-            scale = ldexp(1, min(56 - exponent, 1000))
+            scale = ldexp(1, min(UNIT_BITS - exponent, LARGEST_EXPONENT))
         summary.weight, summary.total_units, summary.unit_weight = total, 0, 1 / scale
         summary.units = node.rows.units
         for place in range(node.size):
@@ -189,6 +197,7 @@ cdef class Criterion:
         self.propose(Split(0, gain, cut, sweep.step < 0, sweep.variant), information)
 
     cdef inline void propose(self, Split split, double information) noexcept nogil:
+        """Score an allowed split, and keep it if it is the best so far."""
         cdef Split* best = self.sweep.best
         split.score = split.gain - self.sweep.handicap
         if self.by_ratio:
@@ -214,11 +223,12 @@ cdef class Criterion:
         if self.sweep.count <= 2 * length and not self.by_ratio:
             self.inspect(0, self.sweep.count)
             return
-        while 4 * length * length <= <int64_t>(self.finest // 16) * self.node.size:
+        while (2 * length) * (2 * length) <= <int64_t>(self.finest // FINEST_BLOCK) * self.node.size:
             length *= 2
         self.cover(0, self.sweep.count, length)
 
     cdef void cover(self, int32_t moved, int32_t end, int64_t length) noexcept nogil:
+        """Take the sweep from `moved` to `end`, skipping what blocks of this length it can."""
         cdef const Item* block
         cdef int32_t stop, count, i
         cdef double gain
@@ -227,8 +237,8 @@ cdef class Criterion:
             count = stop - moved
             block = self.sweep.first + (moved if self.sweep.step > 0 else 1 - stop)
             if self.sweep.step < 0 and count < 2 * LOOK_AHEAD:  # hardware does not foresee this zigzag
-                for i in range(0, count, 8):
-                    prefetch(block + i - LOOK_AHEAD)
+                for i in range(count // ITEMS_A_LINE):
+                    prefetch(block + i * ITEMS_A_LINE - LOOK_AHEAD)
             if self.by_ratio:
                 self.set_bar_by_ratio(block, count)
             if key_of(block[0]) == key_of(block[count - 1]):

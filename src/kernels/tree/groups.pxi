@@ -1,5 +1,9 @@
 # Groups of rows, to be put in order of a score.
 
+cdef enum:
+    FEW_GROUPS = 48  # up to this many, insertion beats qsort
+
+
 cdef struct Group:
     double score
     int32_t start, count
@@ -17,7 +21,7 @@ cdef void sort_groups(Group* groups, Py_ssize_t count) noexcept nogil:
     """By score, then by start."""
     cdef Py_ssize_t i, slot
     cdef Group group
-    if count > 48:
+    if count > FEW_GROUPS:
         qsort(groups, count, sizeof(Group), compare_groups)
         return
     for i in range(1, count):

@@ -1,4 +1,15 @@
-"""The growth loop: search a node, divide its rows and columns, and go on with its children."""
+"""The growth loop: search a node, divide its rows and columns, and go on with its children.
+
+The words that the included files share:
+
+place    a row's position within its node; arrays of rows are indexed by it
+item     a row's entry in a sorted column: a key that orders its value, and its place
+common   a value that a column holds so often that its rows have no items, such as zero in a sparse matrix
+span     a node's share of one column
+sweep    a pass along a span that moves rows from the far side of a cut to the near side
+slot     a class, numbered on through all outputs; a label is a class numbered among those in a node
+units    weight as a whole number; an amount is weight times y as one
+"""
 
 import math
 

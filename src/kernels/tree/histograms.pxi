@@ -8,9 +8,9 @@ from libc.float cimport DBL_MIN
 cdef enum:
     ROWS_A_CELL = 4  # with fewer, a node's items take less time than its histogram
     FEWEST_COUNTED_ROWS = 256
-    PARTS = 4
+    PARTS = 4  # see `gather`
     BATCH_ROWS = 256
-    FLOAT_BITS = 54
+    FLOAT_BITS = 54  # one more than a float64 has
 
 
 # y as two whole numbers, so that what is left after a subtraction is exact, and as fine as a float64.
@@ -45,8 +45,9 @@ cdef class Histograms:
         self.stock = <Item*>address(problem.items, sizeof(Item))
         if is_number:
             self.targets, self.code_width = <double*>address(problem.targets, 8), sizeof(Tally) // 8
-            self.fine_steps = 2.0 ** (61 - len(problem.targets).bit_length())
-            self.coarse_unit = max(2.0 ** math.frexp(problem.largest_target)[1] / self.fine_steps, DBL_MIN)
+            self.fine_steps = AMOUNT_LIMIT / 2.0 ** len(problem.targets).bit_length()
+            power_above = 2.0 ** math.frexp(problem.largest_target)[1]
+            self.coarse_unit = max(power_above / self.fine_steps, DBL_MIN)
         else:
             self.slots, self.code_width = <int32_t*>address(problem.targets, 4), problem.n_slots
         self.n_words = int(n_codes.sum()) * self.code_width
@@ -262,7 +263,7 @@ cdef class Histograms:
         return count
 
     cdef int32_t list_tallies(self, const Node* node, const Tally* tallies, int32_t n_codes) noexcept nogil:
-        """Amounts are measured from the node's mean: whole steps of it come off exactly, the rest as floats."""
+        """Amounts are measured from the node's mean: its whole steps come off exactly, the rest after."""
         cdef Rows rows = self.stand_ins.rows
         cdef int32_t code, i, count = 0
         cdef int64_t steps = <int64_t>(node.summary.mean / self.coarse_unit), residue = 0

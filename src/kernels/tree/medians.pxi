@@ -21,7 +21,8 @@ cdef class Medians(Numbers):
             records.add_value(output, summary.mean)
         summary.pure = reach == 0
         if searchable and not summary.pure:
-            summary.unit_amount = summary.unit_cost = max(reach / AMOUNT_LIMIT * summary.total_units, 1e-300)
+            summary.unit_amount = max(reach / AMOUNT_LIMIT * summary.total_units, FINEST_AMOUNT)
+            summary.unit_cost = summary.unit_amount
             summary.cost = summary.impurity / summary.unit_cost * summary.total_units * self.n_outputs
             summary.tolerance = ROUNDING * summary.cost + 4 * node.size  # amounts lose their fractions
             self.build_totals(node)

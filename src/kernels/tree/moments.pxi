@@ -1,6 +1,7 @@
 # Squared error and Poisson deviance, which need only each side's weight and sum of y.
 
-cdef double AMOUNT_LIMIT = 2.0 ** 61
+cdef double AMOUNT_LIMIT = 2.0 ** 61  # on the sum of a node's amounts, in magnitude
+cdef double FINEST_AMOUNT = 1e-300  # its inverse still fits a float
 
 
 cdef class Numbers(Criterion):
@@ -17,7 +18,7 @@ cdef class Moments(Numbers):
     """Squared error. Amounts are measured from the node's mean, so that they sum to zero."""
 
     cdef double gather(self, Node* node, Py_ssize_t output, double* reach) noexcept nogil:
-        """Leave y less its mean where the amounts will be. Returns the mean, and raises `reach` to fit."""
+        """Leave y less its mean where the amounts will be. Returns the mean; `reach` rises to bound them."""
         cdef const double* weights = node.rows.weights
         cdef const int32_t* ids = node.rows.ids
         cdef const double* targets = self.targets + output
@@ -50,7 +51,7 @@ cdef class Moments(Numbers):
         summary.pure = reach == 0
         if searchable and not summary.pure:
             summary.totals = <int64_t*>allocate(self.n_outputs * sizeof(int64_t))
-            summary.unit_amount = max(reach / AMOUNT_LIMIT * summary.total_units, 1e-300)
+            summary.unit_amount = max(reach / AMOUNT_LIMIT * summary.total_units, FINEST_AMOUNT)
             self.convert(node)
 
     cdef void convert(self, Node* node) noexcept nogil:

@@ -1,7 +1,8 @@
 # Stable partition: a node's rows and items go to its children in order, so nothing is sorted twice.
 
 cdef enum:
-    BATCH = 8
+    BATCH = 8  # items that fit in registers
+    ROW_BYTES = 28  # of a weighted row of one class, in `Rows`
 
 cdef extern from *:
     const uint32_t ASIDE "0x80000000u"  # marks the move of a row of the smaller child
@@ -66,7 +67,7 @@ cdef class Partitioner:
         for place in range(size):
             aside = rows.moves[place] ^ larger
             (<int32_t*>spare)[n_aside] = rows.ids[place - n_aside] = rows.ids[place]
-            rows.moves[place] = (place - n_aside) ^ (((place - n_aside) ^ (n_aside | ASIDE)) & (0 - aside))
+            rows.moves[place] = select(aside, n_aside | ASIDE, place - n_aside)
             n_aside += aside
         memcpy(rows.ids + n_kept, spare, n_aside * sizeof(int32_t))
 
@@ -130,11 +131,12 @@ cdef class Partitioner:
 
     cdef int house(self, const Node* node, Node* child) except -1 nogil:
         """Give a child of a one-output classifier memory of its own, its items last."""
-        cdef Py_ssize_t size = child.size + child.size % 2, n_items = 0
+        cdef Py_ssize_t size = child.size + child.size % 2  # even, to align the items
+        cdef Py_ssize_t n_items = 0
         cdef int32_t position
         for position in range(node.n_spans):
             n_items += min(node.spans[position].count, child.size)
-        child.store = create_store(size * 28 + n_items * sizeof(Item))
+        child.store = create_store(size * ROW_BYTES + n_items * sizeof(Item))
         child.rows.weights = <double*>(child.store + 1)
         child.rows.units = <int64_t*>(child.rows.weights + size)
         child.rows.ids = <int32_t*>(child.rows.units + size)
@@ -199,6 +201,11 @@ cdef inline Py_ssize_t set_aside(
         items[i - n_aside] = spare[n_aside] = batch[0]
         n_aside += place_of(batch[0]) >> 31
     return n_aside
+
+
+cdef inline uint32_t select(uint32_t condition, uint32_t if_one, uint32_t if_zero) noexcept nogil:
+    """By masks, since a branch would be a coin toss."""
+    return if_zero ^ ((if_zero ^ if_one) & (0 - condition))
 
 
 cdef inline void deliver(Item** cursor, Item item) noexcept nogil:

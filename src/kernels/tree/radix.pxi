@@ -1,7 +1,7 @@
 # A stable sort of items by key.
 
 cdef enum:
-    INSERTION_LIMIT = 24
+    INSERTION_LIMIT = 24  # for so few items, clearing the buckets would take longer
     DIGIT_BITS = 11  # more buckets than this, all in use, overflow the first-level cache
     COUNTING_BITS = 16  # keys that differ in this few bits are counted into place in one pass
 
@@ -39,7 +39,8 @@ cdef void sort_items(Item* source, Item* target, Py_ssize_t count, uint32_t* buc
         low, high = min(low, key), max(high, key)
         varying |= key ^ first
     cdef int shift = bit_length(varying & (0 - varying)) - 1 if varying else 0
-    cdef int bits = bit_length((high - low) >> shift), affordable = bit_length(count) + 1
+    cdef int bits = bit_length((high - low) >> shift)
+    cdef int affordable = bit_length(count) + 1  # a few buckets for each item
     cdef int passes = 1
     if bits > min(COUNTING_BITS, affordable):
         passes = (bits - 1) // min(DIGIT_BITS, affordable) + 1

@@ -2,12 +2,19 @@
 
 cdef enum:
     FREE_CATEGORIES = 8  # a search among this many gains about as much by chance as one among thresholds
-    SCOUTED_ROWS = 64
+    SUMS_A_MOVE = 16  # clearing this many sums takes as long as taking one row back
+    SCOUTED_ROWS = 64  # a smaller node has too few cuts to skip
 
 
 # A numeric column in a node: items[:gap], the rows of the common value, items[gap:present], the missing.
 cdef struct Layout:
     int32_t gap, present, n_missing, n_common
+
+
+# The outcome of a split into any number of children.
+cdef struct Partition:
+    double gain, information
+    int32_t n_large  # children that meet the limits on a leaf
 
 
 cdef class Searcher:
@@ -45,7 +52,9 @@ cdef class Searcher:
 
     cdef int search(self, Node* node, int32_t first, int32_t last) except -1 nogil:
         """Give each of these spans its best split, unless that cannot beat an earlier one's."""
-        cdef double tolerance = node.summary.tolerance, rival = -INFINITY, floor = -INFINITY, needed
+        cdef double tolerance = node.summary.tolerance, needed
+        cdef double rival = -INFINITY  # the best score so far
+        cdef double floor = -INFINITY  # just low enough for an earlier column to tie with the scout
         cdef double perfect = INFINITY if self.criterion.by_ratio else node.summary.cost - tolerance / 4
         cdef int32_t position, scout = -1
         self.criterion.attach(node)
@@ -62,7 +71,7 @@ cdef class Searcher:
     cdef inline int search_span(self, const Node* node, Span* kept, double rival) except -1 nogil:
         cdef Sweep* sweep = &self.criterion.sweep
         kept.best = Split(-INFINITY, 0, 0, False, 0)
-        if not kept.drawn or rival == INFINITY:
+        if not kept.drawn or rival == INFINITY:  # nothing beats a perfect split
             return 0
         cdef const Span* span = self.in_order(node, kept)
         node = self.criterion.node
@@ -206,25 +215,26 @@ cdef class Searcher:
         """The best subset for two classes or one mean is among the first so many, in order of the mean."""
         cdef int32_t count = self.list_categories(span), i
         cdef Sweep* sweep = &self.criterion.sweep
-        cdef int ordering, drawn = -1
-        if count > FREE_CATEGORIES and not self.limits.random:
+        cdef int ordering
+        if count > FREE_CATEGORIES and (self.limits.multiway or not self.limits.random):
             sweep.handicap = (count - FREE_CATEGORIES) * self.limits.category_penalty
             sweep.handicap *= self.criterion.chance_gain()
         if self.limits.multiway:
             self.try_multiway(span, count)
             return 0
-        if self.limits.random:
-            drawn = <int>(uniform(scramble(node.seed, span.column), 0) * (count - 1))
         sweep.step = 1
-        for ordering in range(self.criterion.n_orderings() if count > 2 and drawn < 0 else 1):
+        for ordering in range(self.criterion.n_orderings() if count > 2 and not self.limits.random else 1):
             self.order_categories(node, span, count, ordering)
             sweep.variant, sweep.extra_rows = ordering, 0
             for i in range(count - 1):
                 self.criterion.move(span.items + self.categories[i].start, self.categories[i].count, 1)
                 sweep.extra_rows += self.categories[i].count
                 sweep.origin = i + 1
-                if drawn < 0 or drawn == i:
-                    self.criterion.consider(0, self.criterion.gain())
+                if self.limits.random and i < count - 2 and self.categories[i + 1].score < 0.5:
+                    continue  # each category tosses a coin for its side
+                self.criterion.consider(0, self.criterion.gain())
+                if self.limits.random:
+                    break
 
     cdef Partition weigh_categories(self, const Span* span, int32_t count) noexcept nogil:
         """The outcome of giving each of the first `count` categories a child."""
@@ -241,7 +251,7 @@ cdef class Searcher:
             outcome.information -= xlog2x(<double>units / self.criterion.node.summary.total_units)
             if category.count >= self.criterion.least_rows and units >= self.criterion.least_units:
                 outcome.n_large += 1
-            if category.count < self.criterion.width >> 4:
+            if category.count * SUMS_A_MOVE < self.criterion.width:
                 self.criterion.move(span.items + category.start, category.count, -1)
             else:
                 self.criterion.clear()
@@ -285,6 +295,7 @@ cdef class Searcher:
         cdef Layout layout = self.lay_out(node, span)
         cdef int32_t cut = span.best.cut, place
         cdef bint common_left = span.best.common_left
+        # All rows start with the common value's branch, or else the larger; items correct the rest.
         cdef int32_t usual = not common_left if layout.n_common else cut < node.size - cut
         cdef uint32_t* moves = node.rows.moves
         for place in range(node.size):
@@ -328,11 +339,6 @@ cdef class Searcher:
             else:
                 test.missing_branch = branch
             mark_items(node.rows.moves, span.items + category.start, category.count, branch)
-
-
-cdef struct Partition:
-    double gain, information
-    int32_t n_large  # children that meet the limits on a leaf
 
 
 cdef inline void mark_items(uint32_t* moves, const Item* items, int32_t count, int32_t branch) noexcept nogil:

@@ -4,10 +4,15 @@ include "memory.pxi"
 include "cells.pxi"
 include "records.pxi"
 
+cdef extern from "<math.h>" nogil:
+    bint isunordered(double, double)
+
 cdef enum:
     ROWS_IN_FLIGHT = 256  # their steps are independent, so the processor overlaps the loads
-    STEPS_A_ROUND = 4
-    ROWS_WITH_THE_GIL = 16
+    STEPS_A_ROUND = 4  # between looks for rows that have landed
+    FEWEST_IN_FLIGHT = 4
+    CACHE_LINE = 64
+    ROWS_WITH_THE_GIL = 16  # letting go of it would take longer than these do
     NOWHERE = -1  # as a child: for a missing value, all children; for a category, none
 
 
@@ -112,7 +117,7 @@ cdef class Walker:
             start = cells.values + first * cells.row_stride
             if cells.bounds and scratch:
                 self.walk_sparse(cells, first, count, reached, scratch)
-            elif cells.bounds or count < 4:
+            elif cells.bounds or count < FEWEST_IN_FLIGHT:
                 self.walk_singly(cells, first, count, reached)
             elif cells.cell_size == 4:
                 walk_dense(self, cells, <const float*>start, count, reached + first)
@@ -163,6 +168,7 @@ cdef class Walker:
     cdef int blend(
         self, const Cells* cells, Py_ssize_t row, int32_t node, double* total, Buffer waiting
     ) except -1 nogil:
+        """Add up the values of every node below this one at which a share of the row ends."""
         cdef Visit visit
         cdef int32_t child
         cdef double value
@@ -221,7 +227,7 @@ cdef void walk_dense(
         for i in range(count):
             if coming < coming_end:  # fetch the next rows while these are walked
                 prefetch(coming)
-                coming += 64
+                coming += CACHE_LINE
             node = nodes[i]
             step = steps + node
             flying_on = step.right != node
@@ -231,10 +237,6 @@ cdef void walk_dense(
             rows[flying], numbers[flying], nodes[flying] = rows[i], numbers[i], node
             flying += flying_on
         count = flying
-
-
-cdef extern from "<math.h>" nogil:
-    bint isunordered(double, double)
 
 
 include "groups.pxi"
