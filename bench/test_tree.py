@@ -18,10 +18,15 @@ def fit(contender, X, y, max_depth):
     """Returns the fitted tree's way to predict."""
     if contender == "reference":
         return partial(predict_tree, grow_tree(X, y, "entropy", max_depth=max_depth))
-    model = estimator(
-        f"{LIBRARIES[contender]}.DecisionTreeClassifier", criterion="entropy", max_depth=max_depth
-    )
+    path = f"{LIBRARIES[contender]}.DecisionTreeClassifier"
+    model = estimator(path, criterion="entropy", max_depth=max_depth, random_state=0)
     return model.fit(X, y).predict
+
+
+def assert_as_accurate_as_fastml(predict, X, y, max_depth):
+    """Not the same labels: scikit-learn draws lots among splits that tie."""
+    expected = np.mean(fit("fastml", X, y, max_depth)(X) == y)
+    assert np.mean(predict(X) == y) == pytest.approx(expected, abs=0.002)
 
 
 @pytest.mark.parametrize("contender", CONTENDERS)
@@ -32,7 +37,7 @@ def test_fit(benchmark, contender, job, n_rows, max_depth):
     benchmark.group = f"tree: {job}, blobs {n_rows} x 28, depth {max_depth}"
     X, y = table(n_rows, 28)
     predict = benchmark(fit, contender, X, y, max_depth)
-    assert np.mean(predict(X) == fit("fastml", X, y, max_depth)(X)) > 0.999
+    assert_as_accurate_as_fastml(predict, X, y, max_depth)
 
 
 @pytest.mark.parametrize("contender", CONTENDERS)
@@ -40,5 +45,6 @@ def test_fit(benchmark, contender, job, n_rows, max_depth):
 def test_predict(benchmark, contender, n_rows):
     benchmark.group = f"tree: predict {n_rows} rows, depth 10"
     X, y = table(20_000, 28)
-    labels = benchmark(fit(contender, X, y, 10), X[:n_rows])
-    assert np.mean(labels == fit("fastml", X, y, 10)(X[:n_rows])) > 0.999
+    predict = fit(contender, X, y, 10)
+    benchmark(predict, X[:n_rows])
+    assert_as_accurate_as_fastml(predict, X, y, 10)

@@ -61,7 +61,7 @@ class YdfTree:
             task=ydf.Task.REGRESSION if regression else ydf.Task.CLASSIFICATION,
             max_depth=-1 if max_depth is None else max_depth + 1,
             min_examples=1,
-            validation_ratio=0,
+            validation_ratio=0.0,
         )
 
     def fit(self, X: np.ndarray, y: np.ndarray) -> "YdfTree":

@@ -89,7 +89,7 @@ class TreeClassifier(ClassifierMixin, TreeEstimator):
     def predict_proba(self, X: Any, check_input: bool = True) -> Any:
         """Return class shares of shape (n_samples, n_classes); a list of them for several outputs."""
         table = self._read_rows(X)
-        shares = np.zeros((table.n_rows, self.n_classes_ if self.n_outputs_ == 1 else self.n_classes_.sum()))
+        shares = np.zeros((table.n_rows, self.tree_.n_slots))
         self.tree_.walk(table, self.n_jobs, shares)
         return shares if self.n_outputs_ == 1 else np.hsplit(shares, self.n_classes_.cumsum()[:-1])
 

@@ -108,6 +108,11 @@ class Tree:
         return first_top.reshape(-1, self.n_outputs).T.copy()
 
     @cached_property
+    def n_slots(self) -> int:
+        """The classes of all outputs together; for regression, the outputs."""
+        return int(self.n_classes.sum())
+
+    @cached_property
     def walker(self) -> Walker:
         return Walker(self.nodes, self.ends, self.n_features)
 
@@ -159,6 +164,7 @@ class Tree:
 
     def walk(self, table: Table, n_jobs: int | None, totals: np.ndarray | None = None) -> np.ndarray:
         """The node at which each row ends. If given, `totals` gains each row's values, a column a slot."""
+        self._check_width(table.n_columns, table.names)  # the kernel trusts it
         walker, n_rows = self.walker, table.n_rows
         reached = np.empty(n_rows, np.int64)
         step = min(

@@ -7,6 +7,7 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
+from narwhals.dependencies import is_into_dataframe, is_pandas_dataframe
 from scipy import sparse
 
 from fastml.inputs import Features, read_features
@@ -106,7 +107,11 @@ def read_table(X: Any, categorical_features: Any) -> Table:
 
 def read_rows(X: Any, categories: Categories | None, check: Callable[[int, Any], None]) -> Table:
     """Read rows for a fitted tree, matching categories by value. `check` is given the width and names."""
-    columns, names = _split(X, has_categories=categories is not None)
+    is_small_frame = type(X) is not np.ndarray and is_into_dataframe(X) and len(X) <= ROWS_WORTH_A_COPY
+    if categories is None and is_small_frame:
+        columns: list[Column] = []
+    else:
+        columns, names = _split(X, has_categories=categories is not None)
     if not columns:
         table = _read_numbers(X)
         check(table.n_columns, table.names)
@@ -150,7 +155,7 @@ def _split(X: Any, has_categories: bool) -> tuple[list[Column], np.ndarray | Non
 
 def _is_small_plain_frame(X: Any) -> bool:
     """True for a pandas frame of NumPy numbers that takes less time to copy whole than to take apart."""
-    if not nw.dependencies.is_pandas_dataframe(X) or len(X) > ROWS_WORTH_A_COPY:
+    if not is_pandas_dataframe(X) or len(X) > ROWS_WORTH_A_COPY:
         return False
     return all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in set(X.dtypes))
 

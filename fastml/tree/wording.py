@@ -53,6 +53,7 @@ class Wording:
     def is_multiway(self, node: int) -> bool:
         """Whether a node has a child for each category, as every such node of C4.5 does."""
         by_value = getattr(self.model, "categorical_split", "multiway") == "multiway"
+        by_value = by_value or len(self.tree.children(node)) > 2  # the parameter may have changed since
         return by_value and bool(np.isnan(self.nodes.threshold[node]))
 
     def conditions(self, node: int, most_levels: int | None = None) -> dict[int, str]:
@@ -90,7 +91,7 @@ class Wording:
 
     def values(self, node: int, as_weights: bool) -> list[np.ndarray]:
         """A node's predictions; or, for each output, its classes' shares or weights."""
-        nodes, slots = self.nodes, np.zeros(self.tree.n_classes.sum())
+        nodes, slots = self.nodes, np.zeros(self.tree.n_slots)
         entries = slice(*nodes.value_bounds[node : node + 2])
         slots[nodes.value_slot[entries]] = nodes.value[entries]
         if not self.classes:

@@ -6,6 +6,7 @@ import pickle
 import shutil
 import signal
 import threading
+from functools import partial
 
 import joblib
 import numpy as np
@@ -155,6 +156,15 @@ def test_refusals(options, y, message):
         DecisionTreeRegressor(**options).fit([[0, 1], [1, 0]], y)
 
 
+def test_edited_attributes_cannot_send_the_walk_out_of_bounds():
+    model = DecisionTreeClassifier().fit([[0, 0], [0, 1], [0, 2]], [0, 1, 2])
+    model.n_classes_ = 1
+    assert model.predict_proba([[0, 2]]).tolist() == [[0, 0, 1]]
+    model.n_features_in_ = 1
+    with pytest.raises(ValueError, match="expecting 2"):
+        model.predict([[0]])
+
+
 def test_an_unbuilt_source_folder_says_so(tmp_path, monkeypatch):
     (tmp_path / "unbuilt").mkdir()
     shutil.copy(kernels.__file__, tmp_path / "unbuilt")
@@ -163,9 +173,11 @@ def test_an_unbuilt_source_folder_says_so(tmp_path, monkeypatch):
         importlib.import_module("unbuilt")
 
 
-def test_ctrl_c_stops_a_long_fit():
+def test_ctrl_c_stops_a_long_fit(request):
     """Alternating labels grow a chain, which at this size would take minutes."""
     X, model = np.arange(1_000_000.0)[:, None], DecisionTreeClassifier()
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, signal.getsignal(signal.SIGINT)))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, X[:, 0] % 2)

@@ -81,4 +81,5 @@ def test_cross_validation_is_a_grid_search(case, cv):
         chosen.ccp_alpha_
         == results["ccp_alpha"][np.isclose(results["mean_test_score"], search.best_score_)][-1]
     )
+    assert not hasattr(chosen.prune(1).fit(X, y), "cv_results_")
     assert_same_tree(chosen, model.fit(X, y).prune(chosen.ccp_alpha_))

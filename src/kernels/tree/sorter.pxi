@@ -5,7 +5,7 @@ from libc.float cimport FLT_MAX
 cdef enum:
     SAMPLE_SIZE = 16
     COMMON_COUNT = 4  # a value met this often in the sample is left out of the column
-    DOMINANT_COUNT = 11  # and one met this often leaves too few items for counting to pay
+    DOMINANT_COUNT = 7  # and one met this often leaves too few items for counting to pay
     TILE_ROWS = 128
 
 
