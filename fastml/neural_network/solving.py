@@ -9,7 +9,6 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fastml.alerts import warn
-from fastml.neural_network.evaluation import Evaluator
 from fastml.neural_network.feed import Lesson, refuse_bad_cells
 from fastml.neural_network.lbfgs import minimize_loss
 from fastml.neural_network.packing import Model, Weights
@@ -72,7 +71,7 @@ class Job:
         descent.run(1 if self.is_partial else settings.max_iter)
         weights, progress = descent.result()
         self._require_finite(progress.losses[-1], weights)
-        if self._has_run_away(weights, progress):
+        if self._has_run_away(weights):
             raise ValueError(DIVERGED.format(sign="huge weights that fit no better than the mean"))
         if not (progress.has_converged or self.is_partial):
             warn(
@@ -100,25 +99,14 @@ class Job:
             refuse_bad_cells(self.lesson.features, self.lesson.targets.dtype)
             raise ValueError(DIVERGED.format(sign="a non-finite loss or weights"))
 
-    def _has_run_away(self, weights: Weights, progress: Progress) -> bool:
-        """SGD on large targets can throw units so far that they die or saturate, leaving the loss finite."""
+    def _has_run_away(self, weights: Weights) -> bool:
+        """SGD on large targets can throw hidden units so far that they die or saturate, at a finite loss."""
         is_at_risk = (
             self.settings.solver == "sgd" and isinstance(self.task, Numbers) and len(weights.coefs) > 1
         )
-        if self.is_partial or not is_at_risk:
+        may_go_on = self.is_partial or self.settings.warm_start
+        if may_go_on or not is_at_risk:
             return False
         if weights.largest() <= RUNAWAY_GROWTH * max(1, self.start.weights.largest()):
             return False
-        if not self._tells_rows_apart(weights):
-            return True
-        start_loss, score = (
-            self._assess(self.lesson, self.start.weights)[0],
-            self._assess(self.lesson, weights)[1],
-        )
-        is_improving = not progress.stalls and progress.losses[-1] < start_loss
-        return not (score > 0 or is_improving)
-
-    def _tells_rows_apart(self, weights: Weights) -> bool:
-        features, targets, _, chosen = self.lesson
-        evaluator = Evaluator(self.start._replace(weights=weights), features, targets.dtype, self.threads)
-        return bool(np.ptp(evaluator.measure(targets, chosen)[0], axis=0).any())
+        return not (np.ptp(self.lesson.targets) > 0 and self._assess(self.lesson, weights)[1] > 0)
