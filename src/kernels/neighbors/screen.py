@@ -1,6 +1,6 @@
 """The screened scan: integer dot products rule out most rows, and only the survivors are measured."""
 
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +27,7 @@ from fastml.kernels.vector import (
     when,
     zeros,
 )
-from fastml.kernels.vector.integer import dot_bytes, dot_pairs
+from fastml.kernels.vector.integer import HAS_BYTE_DOT, dot_bytes, dot_pairs
 
 TILE_WIDTH = TILE_VECTORS * lane_count(np.int32)
 BATCH = 8  # survivors measured together, one a lane
@@ -57,8 +57,11 @@ def _sift(screen: Screen, sieves: Sieves, panel: Block, column: Block, first: Bl
     """Test a tile of rows for a tile of queries. Fills `masks`, and returns a bit for each one in use."""
     words = sieves.words[:, : screen.panels.shape[1]]  # without the padding
     operands = zero_tile(np.int32), words, screen.panels[panel], first, column
-    has_bytes = screen.offset != 0
-    dots = branch(has_bytes, lambda: multiply(*operands, dot_bytes), lambda: multiply(*operands, dot_pairs))
+    by_bytes, by_pairs = (partial(multiply, *operands, step) for step in (dot_bytes, dot_pairs))
+    if HAS_BYTE_DOT:  # LLVM saves its registers for the likely arm
+        dots = branch(screen.offset != 0, by_bytes, by_pairs)
+    else:
+        dots = branch(screen.offset == 0, by_pairs, by_bytes)
     tile = scores(dots.astype(np.float32), screen.terms[panel], column, sieves.terms, first)
     floors = load_column(tile, sieves.terms.T[FLOOR], first)
 
