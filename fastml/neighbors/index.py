@@ -21,13 +21,15 @@ from fastml.neighbors.metrics import check_block, on_sphere
 from fastml.neighbors.scans import Lookup, Route, SparseScan
 
 # Times are in nanoseconds, as a route counts them.
-LEAST_BLOCK_TIME = 4e5  # below this, waking a thread costs more than it saves
+LEAST_THREAD_TIME = 3e5  # below this, waking a thread costs more than it saves
+USUAL_BLOCK_TIME = 2e6  # below this, threads queue for the interpreter between blocks
 MOST_BLOCK_TIME = 3e8  # above this, Ctrl-C would wait
 QUERY_TIME, NEIGHBOR_TIME = 100, 40  # beyond the route's own cost
 EFFICIENT_BLOCK = 240  # queries enough to hide a scan's reading of the rows
-USUAL_BLOCK_CELLS, MOST_BLOCK_CELLS = 1 << 15, 1 << 18  # of queries and lists
+USUAL_BLOCK_CELLS, MOST_BLOCK_CELLS = 1 << 16, 1 << 18  # of queries and lists
 QUERY_CELLS = 8  # of bookkeeping
 USUAL_BLOCK_COUNT = 16
+LEAST_THREADED_CELLS = 1 << 19  # a smaller table's stages of indexing end before a thread wakes
 
 # From a block's distances and rows to arrays with a line for each of its queries.
 Summary = Callable[[np.ndarray, np.ndarray], Sequence[np.ndarray]]
@@ -70,15 +72,14 @@ class Index(NamedTuple):
         count = values.shape[0]
         if count == 1:
             return [slice(0, 1)]
-        threads = count_threads(n_jobs)
         time = self.route.cost + QUERY_TIME + k * NEIGHBOR_TIME
+        threads = min(count_threads(n_jobs), math.ceil(count * time / LEAST_THREAD_TIME))
         point_cells = values.size / count if sparse.issparse(self.route.X) else values.shape[1]
         cells = QUERY_CELLS + 2 * k + point_cells
 
-        size = min(max(count / USUAL_BLOCK_COUNT, LEAST_BLOCK_TIME / time), USUAL_BLOCK_CELLS / cells)
-        size = max(size, min(EFFICIENT_BLOCK, count / threads))
-        size = min(size, MOST_BLOCK_TIME / time, MOST_BLOCK_CELLS / cells)
-        n_blocks = 1 if size >= count else min(count, round_up(math.ceil(count / size), threads))
+        size = min(max(count / USUAL_BLOCK_COUNT, USUAL_BLOCK_TIME / time), USUAL_BLOCK_CELLS / cells)
+        size = min(max(size, EFFICIENT_BLOCK), MOST_BLOCK_TIME / time, MOST_BLOCK_CELLS / cells)
+        n_blocks = min(count, round_up(math.ceil(count / size), threads))
         edges = [count * block // n_blocks for block in range(n_blocks + 1)]
         return [slice(start, stop) for start, stop in pairwise(edges)]
 
@@ -125,6 +126,7 @@ def build_index(
     metric: Metric, features: Features, algorithm: str, k: int, leaf_size: int, threads: int
 ) -> Index:
     """Check the training rows, and choose the route for searches of about k neighbours."""
+    threads = threads if features.values.size >= LEAST_THREADED_CELLS else 1
     Rows(features, threads=threads).each(lambda block: check_block(metric, block, features), effort=0.25)
     X = on_sphere(features.values) if isinstance(metric, Haversine) else features.values
     if isinstance(metric, Precomputed):

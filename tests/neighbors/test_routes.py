@@ -123,7 +123,7 @@ def test_all_routes_agree_on_generated_tables(seed, n, d, k, digits, density):
 
 
 def test_tree_is_the_same_for_any_number_of_threads(rng):
-    X = rng.normal(size=(150_000, 2))
+    X = rng.normal(size=(150_000, 4))
     one, three = (fitted(X, "tree", n_jobs=n_jobs).index_.route.nodes for n_jobs in (1, 3))
     for first, second in zip(one, three, strict=True):
         assert_array_equal(first, second)

@@ -21,6 +21,7 @@ from fastml.kernels.vector import (
     columns,
     formula,
     full,
+    highest,
     load,
     load_clipped,
     lowest_bit,
@@ -148,14 +149,28 @@ def _hopeful(lists: Shortlists, query: Block, totals: Block, rows: Array, worst_
     return bits(close & (columns(totals) < rows.shape[0])).astype(np.int64)
 
 
+@formula
+def _kth_least(totals: Block, count: Block, k: Block) -> Block:
+    """Of the first `count` lanes, found by counting how many lie below each."""
+    totals = where(columns(totals) < count, totals, np.inf)
+
+    def compare(position: Block, ranks: Block) -> Block:
+        return where(lane(totals, position) < totals, ranks + 1, ranks)
+
+    return highest(where(repeat(count, compare, full(totals.view(np.int64), 0)) < k, totals, 0))
+
+
 @inline
 def offer(metric: Metric, lists: Shortlists, query: int, totals: Block, rows: np.ndarray) -> None:
     """Show a query some training rows, whose totals are in the first lanes."""
     if not any_true(totals <= lists.limits[query]):
         return
     worst, worst_row = _worst(lists, query)
-    waiting = _hopeful(lists, query, totals, rows, worst_row)
     count, k = lists.counts[query], lists.k
+    if count == 0 and k < len(rows) // 2:  # an empty list would take them all, and most only to drop them
+        kth = finish(metric, _kth_least(totals, len(rows), k))
+        lists.limits[query] = min(lists.limits[query], limit_for(metric, kth))
+    waiting = _hopeful(lists, query, totals, rows, worst_row)
     while waiting:
         position = lowest_bit(waiting)
         waiting &= waiting - 1
