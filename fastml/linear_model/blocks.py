@@ -4,12 +4,14 @@
 padded lower triangle, until `unfold` is called on their total.
 """
 
+import math
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from fastml.kernels.linear import gram, losses, scoring, sparse_gram
+from fastml.kernels.linear import gram, losses, moments, scoring, sparse_gram
 from fastml.kernels.linear.products import CLASS_TILE_ROWS
 from fastml.kernels.linear.tables import Csr
 from fastml.kernels.processor import TILE_ROWS
@@ -21,10 +23,15 @@ EQUAL_WEIGHTS = np.empty(0)
 
 # Rows that a kernel works on at once: as many as stay in the first or second level of cache.
 ROW_MAJOR_BYTES, COLUMN_MAJOR_BYTES, MOST_ROWS = 16_000, 500_000, 1024
-SPARSE_ROWS = 32
+SPARSE_ROWS = 128
 GRAM_ROWS = 64  # also bounds the rounding error of the exact sums
 DEEP_GRAM_ROWS = 256  # where adding a tile to the totals is dear: it converts them, or they are out of cache
 MOST_CACHED_COLUMNS = 200
+MOST_UNALIGNED_CELLS = 500  # aligning a buffer this small takes longer than it saves
+
+
+def _zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
+    return aligned_zeros(shape, dtype) if math.prod(shape) > MOST_UNALIGNED_CELLS else np.zeros(shape, dtype)
 
 
 class Gradient(NamedTuple):
@@ -46,10 +53,10 @@ def _depth(X: Any) -> int:
     return min(round_up(COLUMN_MAJOR_BYTES // (X.shape[1] * X.itemsize) + 1, 8 * ROW_STEP), MOST_ROWS)
 
 
-def _panel(depth: int, n_columns: int, dtype: Any) -> np.ndarray:
+def _panel(depth: int, n_columns: int, dtype: Any = np.float64) -> np.ndarray:
     """An odd number of vectors wide, so that a column's cells do not crowd into a few sets of the cache."""
     lanes = lane_count(dtype)
-    return aligned_zeros((depth, round_up(n_columns, lanes) | lanes), dtype)
+    return _zeros((depth, round_up(n_columns, lanes) | lanes), dtype)
 
 
 class Coefficients(NamedTuple):
@@ -66,7 +73,7 @@ def prepare(coef: np.ndarray, intercept: Any, n_columns: int) -> Coefficients:
         padded = np.zeros(1 + round_up(n_columns, LANES))
         padded[:n_columns], padded[-1:] = coef, intercept
     else:
-        padded = aligned_zeros((n_columns + 1, round_up(n_scores, LANES)), np.float64)
+        padded = _zeros((n_columns + 1, round_up(n_scores, LANES)))
         padded[:-1, :n_scores], padded[-1, :n_scores] = coef.T, intercept
     return Coefficients(padded, n_scores)
 
@@ -75,14 +82,14 @@ def prepare_theta(theta: np.ndarray) -> Coefficients:
     return prepare(theta[:, 1:], theta[:, 0], theta.shape[1] - 1)
 
 
-def _class_space(X: Any, theta: Coefficients) -> losses.ClassSpace:
+def _class_space(X: Any, n_scores: int) -> losses.ClassSpace:
     n_columns = X.shape[1] if isinstance(X, np.ndarray) else 0
     depth = round_up(min(X.shape[0], 64, COLUMN_MAJOR_BYTES // (1 + 8 * n_columns) + 1), ROW_STEP)
-    scores = aligned_zeros((depth, theta.padded.shape[1]), np.float64)
+    scores = _zeros((depth, round_up(n_scores, LANES)))
     return losses.ClassSpace(
-        _panel(depth, round_up(n_columns + 1, CLASS_TILE_ROWS), np.float64),
+        _panel(depth, round_up(n_columns + 1, CLASS_TILE_ROWS)),
         scores,
-        np.zeros((theta.n_scores, depth)),
+        np.zeros((n_scores, depth)),
     )
 
 
@@ -92,7 +99,7 @@ def scores(X: Any, theta: Coefficients) -> tuple[np.ndarray, bool]:
         out = np.empty(X.shape[0])
         return out, scoring.write_scores(_table(X), theta.padded, np.zeros(_depth(X)), out)
     table = np.empty((X.shape[0], theta.n_scores))
-    return table, scoring.write_class_scores(_table(X), theta.padded, _class_space(X, theta), table)
+    return table, scoring.write_class_scores(_table(X), theta.padded, _class_space(X, theta.n_scores), table)
 
 
 def write_probabilities(z: np.ndarray, out: np.ndarray) -> np.ndarray:
@@ -119,8 +126,8 @@ def gradient(X: Any, y: np.ndarray, weights: np.ndarray | None, theta: Coefficie
         line, scratch = np.zeros(len(theta.padded)), np.zeros(_depth(X))
         loss, line[0] = losses.add_gradient(_table(X), y, weights, theta.padded, scratch, line[1:])
         return Gradient(loss, line[None, : 1 + n_columns])
-    slopes = aligned_zeros((1 + round_up(n_columns, CLASS_TILE_ROWS), theta.padded.shape[1]), np.float64)
-    space, error_sums = _class_space(X, theta), np.zeros((theta.n_scores, LANES))
+    slopes = _zeros((1 + round_up(n_columns, CLASS_TILE_ROWS), theta.padded.shape[1]))
+    space, error_sums = _class_space(X, theta.n_scores), np.zeros((theta.n_scores, LANES))
     loss = losses.add_softmax_gradient(_table(X), y, weights, theta.padded, space, slopes[1:], error_sums)
     slopes[0, : theta.n_scores] = error_sums.sum(axis=1)
     return Gradient(loss, slopes[: 1 + n_columns, : theta.n_scores].T)
@@ -142,7 +149,7 @@ def grams(
     Y = np.empty((n_rows, 0)) if Y is None else Y
     padded = round_up(size, TILE_ROWS)
     count = 2 if exact else 1 if roots is None else len(roots)
-    sums = aligned_zeros((count, padded, round_up(padded, lane_count(dtype))), np.float64)
+    sums = _zeros((count, padded, round_up(padded, lane_count(dtype))))
     shift, target_shift = shift[1 : 1 + n_columns], shift[1 + n_columns :]
 
     if not isinstance(X, np.ndarray):
@@ -172,20 +179,29 @@ def grams(
 
 def unfold(sums: np.ndarray, n_columns: int, size: int) -> np.ndarray:
     """The symmetric matrices over (1, X, Y) that the results of `grams` stand for."""
-    order = np.arange(size, dtype=np.int32)
-    order[: 1 + n_columns] -= 1
-    order[0] = n_columns
-    return sums[:, np.maximum.outer(order, order), np.minimum.outer(order, order)]
+    places = _remembered_places if size <= MOST_CACHED_COLUMNS else _places
+    return sums.reshape(*sums.shape[:-2], -1).take(places(n_columns, size, sums.shape[-1]), axis=-1)
+
+
+def _places(n_columns: int, size: int, width: int) -> np.ndarray:
+    """Where each cell of the symmetric matrix lies in a lower triangle over (X, 1, Y)."""
+    order = np.concatenate([[n_columns], np.arange(n_columns), np.arange(n_columns + 1, size)])
+    places = np.add.outer(order * width, order)
+    return np.maximum(places, places.T)
+
+
+_remembered_places = lru_cache(maxsize=8)(_places)
 
 
 def column_moments(X: Any, factors: np.ndarray) -> np.ndarray:
     """factors @ (1, X) and factors @ (1, X²), stacked."""
-    moments = np.zeros((2, len(factors), 1 + X.shape[1]))
-    moments[:, :, 0] = factors.sum(axis=1)
+    n_scores, n_columns = len(factors), X.shape[1]
     if isinstance(X, np.ndarray):
-        if not (counted := factors.any(axis=0)).all():  # the others may be too wild to square
-            X, factors = X[counted], factors[:, counted]
-        moments[0, :, 1:], moments[1, :, 1:] = factors @ X, factors @ np.square(X, dtype=np.float64)
+        space = _class_space(X, n_scores)
+        sums = _zeros((2, 1 + round_up(n_columns, CLASS_TILE_ROWS), space.scores.shape[1]))
+        moments.add_moments(X, np.ascontiguousarray(factors), space, sums[0, 1:], sums[1, 1:])
     else:
-        sparse_gram.add_sparse_moments(_table(X), factors, moments[0, :, 1:], moments[1, :, 1:])
-    return moments
+        sums = np.zeros((2, 1 + n_columns, n_scores))
+        moments.add_sparse_moments(_table(X), factors.T.copy(), sums[0, 1:], sums[1, 1:])
+    sums[:, 0, :n_scores] = factors.sum(axis=1)
+    return sums[:, : 1 + n_columns, :n_scores].transpose(0, 2, 1)

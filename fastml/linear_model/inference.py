@@ -7,7 +7,8 @@ from scipy import linalg, special
 
 from fastml.backends.blas import one_blas_thread
 from fastml.linear_model import least_squares
-from fastml.linear_model.newton import Factor, Quadratic
+from fastml.linear_model.curvature import Factor
+from fastml.linear_model.newton import Quadratic
 from fastml.linear_model.normal_equations import Solution, Sums
 from fastml.linear_model.objective import Objective
 from fastml.linear_model.steps import Ending, Outcome
@@ -67,12 +68,13 @@ def summarise_least_squares(sums: Sums, target: int, names: list[str], level: fl
     return Summary("Least squares", estimates, statistics, level, freedom)
 
 
-def _variances(objective: Objective, hessian: np.ndarray) -> np.ndarray:
+def _variances(objective: Objective, factor: Factor | None) -> np.ndarray:
     """Of each class's terms less the first class's, for the columns as given."""
-    n_scores, n_free = objective.shape[0], int(objective.free.sum())
-    factor = Factor(hessian if n_scores == 1 else hessian[n_free:, n_free:])
+    assert factor
     roots = linalg.lapack.dtrtri(factor.lower, lower=True)[0] * factor.scales
-    roots = roots.reshape(len(roots), -1, n_free)
+    roots = roots.reshape(len(roots), objective.shape[0], -1)
+    if roots.shape[1] > 1:
+        roots = roots[:, 1:] - roots[:, :1]
     roots[:, :, 0] -= roots @ objective.shift[objective.free]
     variances = np.zeros((roots.shape[1], len(objective.free)))
     variances[:, objective.free] = np.square(roots).sum(axis=0)
@@ -80,14 +82,12 @@ def _variances(objective: Objective, hessian: np.ndarray) -> np.ndarray:
 
 
 def weigh_evidence(objective: Objective, outcome: Outcome, sums: Sums, columns: Solution) -> Evidence:
-    assert outcome.hessian is not None
-    variances = _variances(objective, outcome.hessian)
+    variances = _variances(objective, outcome.factor)
     separated = np.zeros(variances.shape, bool)
     if outcome.ending is Ending.SEPARATED:
         step = Quadratic(objective, outcome.theta).newton_step(objective.evaluate(outcome.theta))
-        separated = (
-            _variances(objective, objective.hessian(outcome.theta + step)) > RUNAWAY_VARIANCE * variances
-        )
+        further = Quadratic(objective, outcome.theta + step)
+        separated = _variances(objective, further.factor) > RUNAWAY_VARIANCE * variances
     likelihoods = -float(outcome.value), -float(objective.null_model[1])
     n_parameters = len(variances) * int(objective.free.sum())
     return Evidence(

@@ -8,6 +8,8 @@ from fastml.backends.rows import Rows
 from fastml.linear_model import passes
 from fastml.linear_model.least_squares import Fit, Problem
 
+SLIGHT_PENALTY = 1e-4  # of a usual column's sum of squares
+
 
 class _Centred:
     """The problem over coefficients alone, with the intercept always at its best."""
@@ -53,10 +55,12 @@ def _conjugate_gradients(
 ) -> tuple[np.ndarray, int]:
     """Stops when the slopes of the equilibrated columns have shrunk by `tol`.
 
-    Without a penalty the steps are not preconditioned, since that would miss the shortest solution.
+    Preconditioned steps leave the span of the rows, and only a penalty brings them back to the shortest
+    solution. So where it is too slight for that, steps are not preconditioned.
     """
     scales, coef = centred.scales(alpha), np.zeros(len(centred.means))
-    preconditioner = scales**2 if alpha else 1
+    usual_square = np.median(centred.squares[centred.squares > 0]) if centred.squares.any() else 0
+    preconditioner = scales**2 if alpha > SLIGHT_PENALTY * usual_square else 1
     residual = -centred.gradient(coef, level, target)[1]
     goal = max(tol, 1e-15) * np.linalg.norm(residual * scales)
     direction, last_length = np.zeros_like(coef), np.inf

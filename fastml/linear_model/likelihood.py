@@ -19,7 +19,7 @@ from fastml.linear_model.steps import Ending, Outcome
 MOST_NEWTON_PARAMETERS = 4096  # a Hessian of 134 MB
 MOST_SUMMARISED_COLUMNS = 1000
 SAMPLED_ROWS_A_PARAMETER = 50
-LEAST_SAMPLED_WORK = 2e6  # of a Hessian, below which a sample saves nothing
+LEAST_SAMPLED_WORK = 1e6  # of a Hessian, below which a sample saves nothing
 CHEAP_HESSIAN = 8  # in passes; a dearer one waits until L-BFGS has spent as much
 SAMPLE_TOL, SAMPLE_MAX_ITER = 1e-2, 30
 INFERENCE_TOL = 1e-9
@@ -69,7 +69,7 @@ def _fit_unpenalised(objective: Objective, problem: Problem, start: np.ndarray |
         return Fit(np.zeros(objective.shape), "newton-cholesky", 0, Ending.CONVERGED)
     if start is not None:  # fold each redundant column's coefficient into those that explain it
         start = objective.unshift(start)
-        start -= start[:, 1:][:, ~objective.free[1:]] @ solution.null_space
+        start = start - start[:, 1:][:, ~objective.free[1:]] @ solution.null_space
         start[:, 0] += start @ objective.shift
 
     tol = min(problem.tol, INFERENCE_TOL)

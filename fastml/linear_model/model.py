@@ -52,9 +52,7 @@ class LinearModel(Estimator):
             finish(scores, results)
             return finite
 
-        if (
-            features.values.size * theta.n_scores < LEAST_BLOCK_WORK // 8
-        ):  # less than the cost of planning a pass
+        if features.values.size * theta.n_scores < LEAST_BLOCK_WORK:  # one block, so no pass to plan
             finite = run(features.block(), out)
         else:
             finite = all(self._rows(features, out).each(run, passes.score_effort(features, theta.n_scores)))

@@ -46,6 +46,11 @@ class Solution(NamedTuple):
         return len(self.triangle) - 1 - len(self.null_space)
 
 
+def diagonals(matrices: np.ndarray) -> np.ndarray:
+    """A view of each matrix's diagonal, which can be written to."""
+    return np.einsum("...ii->...i", matrices)
+
+
 def invert_cholesky(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, float] | None:
     """R with RᵀR = matrix, its inverse, and an estimate of the condition number after equilibration.
 
@@ -66,7 +71,7 @@ def solve_quickly(sums: Sums, alpha: float) -> Solution | None:
     gram, size = sums.gram[0], sums.n_terms
     terms = slice(0 if sums.intercept else 1, size)
     matrix = gram[:size, :size].copy()
-    matrix.flat[size + 1 :: size + 1] += alpha
+    diagonals(matrix)[1:] += alpha
     if (factors := invert_cholesky(matrix[terms, terms])) is None:
         return None
     upper, inverse, condition = factors
@@ -87,19 +92,25 @@ def solve_quickly(sums: Sums, alpha: float) -> Solution | None:
     return Solution(theta, triangle, residual_squares.clip(0), np.empty((0, size)), inverse)
 
 
+def triangularise(stack: np.ndarray, shift: np.ndarray, noise: np.ndarray, n_pivots: int) -> np.ndarray:
+    """Run `eliminate` on the stack, in slices short enough for Ctrl-C. Returns the Cholesky factor's rows."""
+    triangle, step = np.zeros((n_pivots, len(shift))), max(1, CELLS_ELIMINATED_AT_ONCE // len(shift) ** 2)
+    for start in range(0, n_pivots, step):
+        eliminate(stack, shift, noise, start, min(start + step, n_pivots), triangle)
+    return triangle
+
+
 def solve_exactly(sums: Sums, alpha: float) -> Solution:
     """By elimination in doubled precision. Of several solutions, the one with the shortest coefficients."""
     size, total, noise = sums.n_terms, len(sums.shift), sums.noise()
-    work, triangle = np.zeros((2, total, total)), np.zeros((size, total))
+    work = np.zeros((2, total, total))
     work[: len(sums.gram)] = sums.gram
     if alpha:
-        diagonal = work.reshape(2, -1)[:, total + 1 : size * (total + 1) : total + 1]
+        diagonal = diagonals(work)[:, 1:size]
         diagonal[:] = doubled.add((diagonal[0], diagonal[1]), (alpha, 0.0))
     if not sums.intercept:
         work[:, 0, 0] = 0
-    step = max(1, CELLS_ELIMINATED_AT_ONCE // total**2)
-    for start in range(0, size, step):
-        eliminate(work, sums.shift, noise, start, min(start + step, size), triangle)
+    triangle = triangularise(work, sums.shift, noise, size)
 
     theta, residual_squares = work[0, :size, size:].T.copy(), np.maximum(work[0].diagonal()[size:], 0)
     if triangle.diagonal()[1:].all():

@@ -7,7 +7,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fastml.backends.rows import Rows
+from fastml.kernels.vector import doubled
 from fastml.linear_model import passes
+from fastml.linear_model.normal_equations import diagonals
 
 
 class Point(NamedTuple):
@@ -32,9 +34,17 @@ class Objective:
     l1: float
     scale: float = 1  # lets a sample stand for all rows
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, int]:
         return 1 if len(self.class_totals) == 2 else len(self.class_totals), len(self.shift)
+
+    @cached_property
+    def is_shifted(self) -> bool:
+        return bool(self.shift.any())
+
+    @cached_property
+    def is_all_free(self) -> bool:
+        return bool(self.free.all())
 
     @property
     def is_penalised(self) -> bool:
@@ -50,6 +60,8 @@ class Objective:
 
     def unshift(self, theta: np.ndarray) -> np.ndarray:
         """θ for the columns as given."""
+        if not self.is_shifted:
+            return theta
         raw = theta.copy()
         raw[:, 0] -= theta @ self.shift
         return raw
@@ -65,10 +77,24 @@ class Objective:
 
     def evaluate(self, theta: np.ndarray) -> Point:
         loss, slopes = passes.gradient(self.rows, self.unshift(theta))
+        if self.is_shifted:
+            slopes = slopes - slopes[:, :1] * self.shift
         pull = self.l2 * theta
         pull[:, 0] = 0
-        slopes = ((slopes - slopes[:, :1] * self.shift) * self.scale + pull) * self.free
-        return Point(theta, self.scale * loss + np.vdot(pull, theta) / 2 + self.l1_penalty(theta), slopes)
+        value = self.scale * loss + np.vdot(pull, theta) / 2 + self.l1_penalty(theta)
+        pull += slopes if self.scale == 1 else self.scale * slopes
+        if not self.is_all_free:
+            pull *= self.free
+        return Point(theta, float(value), pull)
+
+    def steepest_slopes(self, point: Point) -> np.ndarray:
+        """The shortest subgradient: zero for a coefficient that the L1 penalty holds at zero."""
+        if not self.l1:
+            return point.slopes
+        held = np.clip(-point.slopes, -self.l1, self.l1)
+        slopes = point.slopes + np.where(point.theta == 0, held, np.copysign(self.l1, point.theta))
+        slopes[:, 0] = point.slopes[:, 0]
+        return slopes
 
     def promise(self, point: Point, step: np.ndarray) -> float:
         """The fall along `step` if the smooth part were flat. For a Newton step, twice the true fall."""
@@ -80,42 +106,83 @@ class Objective:
         """Remove what a step adds to every class alike: no probability changes, and no L2 penalty rises."""
         if len(step) > 1:
             shared = step[:, :1] if self.l1 else step
-            shared -= shared.mean(axis=0)
+            shared -= shared.sum(axis=0) / len(step)
         return step
 
-    def hessian(self, theta: np.ndarray) -> np.ndarray:
-        """Of the smooth part, over the free terms of each row of θ in turn."""
-        pairs = passes.pair_grams(self.rows, self.unshift(theta), self.shift)
-        pairs = self.scale * (pairs if self.free.all() else pairs[:, self.free][:, :, self.free])
-        n_scores, size = len(theta), pairs.shape[1]
-        if n_scores == 1:
-            matrix = pairs[0]
-        else:
-            later, earlier = np.tril_indices(n_scores, -1)
-            grid, each = np.zeros((n_scores, size, n_scores, size)), np.arange(n_scores)
-            grid[later, :, earlier] = grid[earlier, :, later] = -pairs
-            grid[each, :, each] = -grid.sum(axis=2)
-            matrix = grid.reshape(n_scores * size, -1)
-        matrix.flat[:: len(matrix) + 1] += self.l2 * self.penalised_terms
-        if not np.isfinite(matrix).all():
+    def hessian(self, theta: np.ndarray, exact: bool = False) -> np.ndarray:
+        """Of the smooth part, over the free terms of each row of θ in turn.
+
+        It is a stack of matrices that add up to it: one or, if `exact`, two.
+        """
+        pairs = self.scale * passes.pair_grams(self.rows, self.unshift(theta), self.shift, exact)
+        if not self.is_all_free:
+            pairs = pairs[:, :, self.free][:, :, :, self.free]
+        if not np.isfinite(pairs).all():
             passes.refuse_extreme_values(self.rows.features)
-        return matrix
+        stack = pairs[:, 0] if len(theta) == 1 else _join_pairs(pairs, len(theta), pin_shared=not self.l1)
+        _add_into(diagonals(stack), self.l2 * self.penalised_terms)
+        return stack
 
     @cached_property
     def penalised_terms(self) -> np.ndarray:
         """For each row of the Hessian, whether it is a coefficient rather than an intercept."""
-        return np.tile(np.flatnonzero(self.free) > 0, self.shape[0])
+        return np.concatenate([self.free.nonzero()[0] > 0] * self.shape[0])
+
+    def pick_free(self, theta: np.ndarray) -> np.ndarray:
+        """The free terms in the Hessian's order."""
+        return (theta if self.is_all_free else theta[:, self.free]).ravel()
+
+    def place_free(self, terms: np.ndarray) -> np.ndarray:
+        """The step that `pick_free` would turn into these terms, balanced."""
+        if self.is_all_free:
+            return self.balance(terms.reshape(self.shape))
+        step = np.zeros(self.shape)
+        step[:, self.free] = terms.reshape(len(step), -1)
+        return self.balance(step)
 
     def reach(self, theta: np.ndarray, step: np.ndarray) -> float:
         return passes.reach(self.rows, self.unshift(theta), self.unshift(step))
 
-    def hessian_cost(self) -> float:
-        """The time to form and factor the Hessian, in the units of `pass_cost`."""
-        features, n_classes = self.rows.features, len(self.class_totals)
-        summing = features.values.size * passes.gram_effort(features) * n_classes * (n_classes - 1) / 2
-        size = self.shape[0] * self.shape[1]
-        return summing + size**3 / 20 + 200 * size**2
-
     def pass_cost(self) -> float:
+        """The time of a step without a new Hessian, in about nanoseconds of one core."""
         features, (n_scores, n_terms) = self.rows.features, self.shape
-        return features.values.size * passes.score_effort(features, n_scores) + 200 * n_scores * n_terms + 5e5
+        return features.values.size * passes.score_effort(features, n_scores) + 60 * n_scores * n_terms + 3e5
+
+    def hessian_cost(self) -> float:
+        """The time to form and factor the Hessian, likewise."""
+        n_classes = len(self.class_totals)
+        return self._matrix_cost(n_classes * (n_classes - 1) / 2, self.shape[0] * self.shape[1]) + 3e5
+
+    def blocks_cost(self) -> float:
+        """The time to estimate and factor the Hessian's block for each class, likewise."""
+        return self.shape[0] * (self._matrix_cost(0.5, self.shape[1]) + 1e5)
+
+    def _matrix_cost(self, n_grams: float, size: int) -> float:
+        features = self.rows.features
+        return n_grams * features.values.size * passes.gram_effort(features) + size**3 / 90 + 40 * size**2
+
+
+def _add_into(stack: np.ndarray, high: np.ndarray, low: np.ndarray | float = 0.0) -> None:
+    if len(stack) == 1:
+        stack[0] += high
+    else:
+        stack[0], stack[1] = doubled.add((stack[0], stack[1]), (high, low))
+
+
+def _join_pairs(pairs: np.ndarray, n_classes: int, pin_shared: bool) -> np.ndarray:
+    """The multinomial Hessian: minus a pair's matrix off the diagonal, and a class's pairs summed on it.
+
+    Moving a term alike in all classes changes no probability. `pin_shared` gives such moves curvature,
+    so that the matrix is not singular. No balanced step feels it.
+    """
+    parts, size, each = len(pairs), pairs.shape[-1], np.arange(n_classes)
+    grid = np.zeros((parts, n_classes, n_classes, size, size))
+    later, earlier = (each[:, None] > each).nonzero()
+    grid[:, later, earlier] = grid[:, earlier, later] = -pairs
+    own = np.zeros(grid[:, 0].shape)
+    for other in each:
+        _add_into(own, *-grid[:, other])
+    grid[:, each, each] = own
+    if pin_shared:
+        _add_into(diagonals(grid), diagonals(own[0]).min(axis=0) / n_classes)
+    return grid.transpose(0, 1, 3, 2, 4).reshape(parts, n_classes * size, -1)

@@ -16,6 +16,8 @@ from fastml.linear_model.blocks import Gradient
 
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 SAMPLED_RUN = 8  # adjacent rows share their cache lines in column-major order
+CALL_CELLS = 2000  # setting up a kernel costs as much as a result of this size
+CACHED_CELLS = 1 << 15
 GLIMPSED_ROWS = 512
 SMALLEST_SQUARE = 1e-270  # whose rounding error can still be held
 
@@ -38,14 +40,14 @@ def require_in_range(gram: np.ndarray, features: Features) -> None:
 
 
 def score_effort(features: Features, n_scores: int) -> float:
-    """What a cell costs in a pass that finds scores, relative to reading it."""
-    per_cell = (4 if features.is_sparse else 1) * (1 if n_scores == 1 else 1 + n_scores / 4)
-    return per_cell + 8 * n_scores / features.cells_per_row
+    """What a cell costs in a pass that finds scores, in about nanoseconds of one core."""
+    per_cell = (1.2 if features.is_sparse else 0.25) * (1 if n_scores == 1 else 1 + n_scores / 4)
+    return per_cell + 2 * n_scores / features.cells_per_row
 
 
 def gram_effort(features: Features, n_targets: int = 0) -> float:
     size = features.cells_per_row + 1 + n_targets
-    return (size * size * (2 if features.is_sparse else 1 / 24) + size + 8) / features.cells_per_row
+    return (size * size * (0.5 if features.is_sparse else 0.01) + size / 4 + 2) / features.cells_per_row
 
 
 def gradient(rows: Rows, theta: np.ndarray, target: int | None = 0) -> Gradient:
@@ -57,7 +59,7 @@ def gradient(rows: Rows, theta: np.ndarray, target: int | None = 0) -> Gradient:
             y = np.zeros(len(y)) if target is None else np.ascontiguousarray(y[:, target])
         return blocks.gradient(X, y, weights, prepared)
 
-    return rows.total(run, score_effort(rows.features, len(theta)))
+    return rows.total(run, score_effort(rows.features, len(theta)), result_cells=theta.size)
 
 
 def add_exactly(total: np.ndarray, part: np.ndarray) -> np.ndarray:
@@ -73,7 +75,9 @@ def gram(rows: Rows, shift: np.ndarray, dtype: Any = np.float64, exact: bool = F
         return blocks.grams(X, Y, None if weights is None else np.sqrt(weights)[None], shift, dtype, exact)
 
     effort = gram_effort(rows.features, len(shift) - n_columns - 1) * (1 + exact)
-    sums = rows.total(run, effort, add_exactly if exact else operator.iadd)
+    sums = rows.total(
+        run, effort, add_exactly if exact else operator.iadd, len(shift) ** 2 * (4 if exact else 1)
+    )
     return blocks.unfold(sums, n_columns, len(shift))
 
 
@@ -84,22 +88,61 @@ def _probabilities(X: Any, theta: blocks.Coefficients) -> np.ndarray:
     return chances if finite else np.nan_to_num(chances)
 
 
-def pair_grams(rows: Rows, theta: np.ndarray, shift: np.ndarray) -> np.ndarray:
-    """Σ w·pₖ·pₗ·aaᵀ with a = (1, x) − shift, for each pair of classes l < k in turn.
+def _curvatures(X: Any, weights: np.ndarray | None, theta: blocks.Coefficients) -> np.ndarray:
+    """w·p(1 − p), shaped (scores, rows)."""
+    chances = _probabilities(X, theta)
+    curvatures = chances[:1] * chances[1:] if theta.n_scores == 1 else chances * (1 - chances)
+    return curvatures if weights is None else curvatures * weights
+
+
+@lru_cache(maxsize=4)
+def _pair_batches(n_classes: int, batch_size: int) -> list[np.ndarray]:
+    """The pairs of classes, so few at a time that their rows' weights stay in cache."""
+    pairs = np.array(np.tril_indices(n_classes, -1))
+    return [pairs[:, start : start + batch_size] for start in range(0, pairs.shape[1], batch_size)]
+
+
+def pair_grams(rows: Rows, theta: np.ndarray, shift: np.ndarray, exact: bool = False) -> np.ndarray:
+    """Σ w·pₖ·pₗ·aaᵀ with a = (1, x) − shift, for each pair of classes l < k in turn, as a stack like `gram`'s.
 
     The Hessian is made of these, and is free of cancellation that way.
     """
-    prepared, n_classes = blocks.prepare_theta(theta), max(2, len(theta))
+    prepared, n_classes, size = blocks.prepare_theta(theta), max(2, len(theta)), len(shift)
+    n_pairs = n_classes * (n_classes - 1) // 2
 
     def run(X: Any, _: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
         roots = np.sqrt(_probabilities(X, prepared))
         weighted = roots if weights is None else roots * np.sqrt(weights)
-        return np.concatenate(
-            [blocks.grams(X, None, roots[:k] * weighted[k], shift) for k in range(1, n_classes)]
-        )
+        batches = _pair_batches(n_classes, 1 if exact else 1 + CACHED_CELLS // X.shape[0])
+        parts = [blocks.grams(X, None, roots[later] * weighted[earlier], shift, exact=exact) for later, earlier in batches]
+        return np.stack(parts, axis=1) if exact else np.concatenate(parts)[None]
 
-    effort = gram_effort(rows.features) * n_classes * (n_classes - 1) / 2
-    return blocks.unfold(rows.total(run, effort, operator.iadd), len(shift) - 1, len(shift))
+    merge = add_exactly if exact else operator.iadd
+    sums = rows.total(run, n_pairs * gram_effort(rows.features), merge, n_pairs * (size**2 + CALL_CELLS))
+    return blocks.unfold(sums, size - 1, size)
+
+
+def class_grams(rows: Rows, theta: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    """An estimate of Σ w·pₖ(1 − pₖ)·aaᵀ for each class k: the blocks on the Hessian's diagonal.
+
+    Most rows are nearly sure of most classes, so a row of little curvature stands in for several such.
+    """
+    prepared, size = blocks.prepare_theta(theta), len(shift)
+
+    def run(X: Any, _: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        draws, parts = (1 + np.arange(X.shape[0])) * GOLDEN_RATIO % 1, []
+        for curvatures in _curvatures(X, weights, prepared):
+            least = curvatures.mean() / 2
+            kept = np.flatnonzero(curvatures > draws * least)
+            parts.append(
+                blocks.grams(X[kept], None, np.sqrt(np.maximum(curvatures[kept], least))[None], shift)
+            )
+        return np.concatenate(parts)
+
+    sums = rows.total(
+        run, len(theta) * gram_effort(rows.features) / 2, operator.iadd, len(theta) * (size**2 + CALL_CELLS)
+    )
+    return blocks.unfold(sums, size - 1, size)
 
 
 def column_moments(rows: Rows, theta: np.ndarray | None) -> np.ndarray:
@@ -111,13 +154,13 @@ def column_moments(rows: Rows, theta: np.ndarray | None) -> np.ndarray:
     n_scores = 1 if theta is None else len(theta)
 
     def run(X: Any, _: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-        factors = np.ones((1, X.shape[0])) if weights is None else weights[None]
         if prepared is not None:
-            chances = _probabilities(X, prepared)
-            factors = factors * chances[-n_scores:] * (chances[0] if n_scores == 1 else 1 - chances)
-        return blocks.column_moments(X, factors)
+            return blocks.column_moments(X, _curvatures(X, weights, prepared))
+        return blocks.column_moments(X, np.ones((1, X.shape[0])) if weights is None else weights[None])
 
-    return rows.total(run, 2 * score_effort(rows.features, n_scores), operator.iadd)
+    return rows.total(
+        run, 2 * score_effort(rows.features, n_scores), operator.iadd, 2 * n_scores * rows.features.n_columns
+    )
 
 
 def reach(rows: Rows, theta: np.ndarray, step: np.ndarray) -> float:
@@ -144,7 +187,7 @@ def sample(rows: Rows, count: float) -> Rows:
         picked = picked if weights is None else picked[weights[picked] > 0]
         return tuple(None if part is None else part[picked] for part in (X, y, weights))
 
-    tables, *alongside = zip(*rows.each(run, min(1, 8 * share)), strict=True)
+    tables, *alongside = zip(*rows.each(run, min(1, 4 * share)), strict=True)
     values = sparse.vstack(tables, "csr") if rows.features.is_sparse else np.concatenate(tables)
     joined = tuple(None if parts[0] is None else np.concatenate(parts) for parts in alongside)
     return replace(rows, features=Features(values, rows.features.names), alongside=joined)

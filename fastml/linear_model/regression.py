@@ -183,7 +183,7 @@ def _require_narrow(features: Features, purpose: str) -> None:
 
 
 def _passes_worth_a_direct_fit(features: Features) -> int:
-    direct = 4 * passes.gram_effort(features) + features.n_columns**3 / max(1, features.values.size)
+    direct = 4 * passes.gram_effort(features) + features.n_columns**3 / 4 / max(1, features.values.size)
     return min(int(100 + direct / passes.score_effort(features, 1)), DEFAULT_MAX_ITER)
 
 

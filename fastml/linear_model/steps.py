@@ -1,5 +1,6 @@
 """What Newton's method and L-BFGS share: the memory of past steps, the line search, and how they end."""
 
+import math
 from collections import deque
 from collections.abc import Callable
 from enum import Enum, auto
@@ -7,17 +8,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg.blas import daxpy, ddot
 
 from fastml.linear_model import passes
+from fastml.linear_model.curvature import Factor
 from fastml.linear_model.objective import Objective, Point
 
 REMEMBERED_STEPS = 10
 SUFFICIENT_FALL = 1e-4  # of what a step promised
-MOST_TRIALS = 40
+STILL_STEEP = 0.25  # of its first slope; a Newton step down an exponential tail keeps 1/e
+USUAL_STRETCH = 4
+UNBENT = 0.7  # of its first slope
+MOST_CUTS, MOST_BISECTIONS = 30, 10
 ROUNDING = 1e-13  # of the objective, relatively
 # While no log-odds move further than this, curvature changes by a factor of e^½ at most, so a quadratic
 # model can be believed. A Newton step this short also proves that the classes are not separated.
 TRUSTED_REACH = 0.5
+LEAST_USUAL_REACH = 1e-3  # of a step, if it is to be put down to usual values
 MOST_WILDNESS = 1e11  # a column's norm over its usual size
 
 
@@ -32,7 +39,7 @@ class Outcome(NamedTuple):
     value: float
     iterations: int
     ending: Ending
-    hessian: np.ndarray | None = None  # near θ
+    factor: Factor | None = None  # of the Hessian near θ
 
 
 class History:
@@ -42,20 +49,35 @@ class History:
         self.pairs: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=REMEMBERED_STEPS)
 
     def record(self, before: Point, after: Point, mask: np.ndarray | None = None) -> None:
-        moved, bent = after.theta - before.theta, after.slopes - before.slopes
-        if (curvature := np.vdot(moved, bent)) > 0:
-            self.pairs.append((moved, bent if mask is None else bent * mask, curvature))
+        """`mask` marks the terms whose change of slope counts."""
+        move, change = (after.theta - before.theta).ravel(), (after.slopes - before.slopes).ravel()
+        if (curvature := move @ change) > 0:
+            self.pairs.append((move, change if mask is None else change * mask.ravel(), curvature))
 
     def step(self, slopes: np.ndarray, solve: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """The two-loop recursion of L-BFGS, around `solve`."""
-        rest, shares = -slopes, []
-        for moved, bent, curvature in reversed(self.pairs):
-            shares.append(np.vdot(moved, rest) / curvature)
-            rest -= shares[-1] * bent
-        step = solve(rest)
-        for (moved, bent, curvature), share in zip(self.pairs, reversed(shares), strict=True):
-            step += (share - np.vdot(bent, step) / curvature) * moved
-        return step
+        rest, shares = -slopes.ravel(), []
+        for move, change, curvature in reversed(self.pairs):
+            shares.append(ddot(move, rest) / curvature)
+            rest = daxpy(change, rest, a=-shares[-1])
+        step = solve(rest.reshape(slopes.shape)).ravel()
+        for (move, change, curvature), share in zip(self.pairs, reversed(shares), strict=True):
+            step = daxpy(move, step, a=share - ddot(change, step) / curvature)
+        return step.reshape(slopes.shape)
+
+
+class _Trial(NamedTuple):
+    """The objective is convex, so its true fall lies between those that the two ends' slopes promise."""
+
+    point: Point
+    length: float
+    fall: float
+    most_fall: float
+    least_fall: float
+
+    def is_lower(self) -> bool:
+        enough = SUFFICIENT_FALL * self.most_fall - ROUNDING * self.point.value
+        return math.isfinite(self.fall) and self.most_fall > 0 and (self.least_fall >= 0 or self.fall >= enough)
 
 
 def search_line(
@@ -71,34 +93,50 @@ def search_line(
     With `stretch`, the step doubles while that helps, as it does where the loss tails off exponentially.
     """
 
-    def move(length: float) -> np.ndarray:
+    def attempt(length: float) -> _Trial:
         theta = start.theta + length * step
-        return theta if orthant is None else np.where(theta * orthant < 0, 0, theta)
+        point = objective.evaluate(theta if orthant is None else np.where(theta * orthant < 0, 0, theta))
+        move = point.theta - start.theta
+        most_fall, least_fall = objective.promise(start, move), -objective.promise(point, -move)
+        return _Trial(point, length, start.value - point.value, most_fall, least_fall)
 
-    length = 1.0
-    for trial in range(MOST_TRIALS):
-        point = objective.evaluate(move(length))
-        promise = objective.promise(start, point.theta - start.theta)
-        # The objective is convex, so a slope that still falls vouches for a fall that rounding may hide.
-        left = -objective.promise(point, start.theta - point.theta)
-        excess = point.value - start.value
-        if (
-            np.isfinite(point.value)
-            and promise > 0
-            and (left >= 0 or excess <= ROUNDING * start.value - SUFFICIENT_FALL * promise)
-        ):
+    trial, too_far = attempt(1), None
+    for cuts in range(MOST_CUTS):
+        if trial.is_lower():
             break
-        lowest = promise / (2 * (promise + excess)) if np.isfinite(excess) and promise + excess > 0 else 0
-        length *= min(max(lowest, 0.1 ** (1 + trial // 3)), 0.5)
+        too_far, bend = trial.length, trial.most_fall - trial.fall
+        parabolas_lowest = trial.most_fall / (2 * bend) if 0 < bend < math.inf else 0
+        boldest = 0.1 ** (1 + cuts // 3)
+        trial = attempt(too_far * min(max(parabolas_lowest, boldest), 0.5))
     else:
         return start, 0
-    while stretch and length >= 1 and left > promise / 4:
-        further = objective.evaluate(move(2 * length))
-        if not further.value < point.value * (1 - ROUNDING):
-            break
-        point, length = further, 2 * length
-        stretch = length < 4 and np.vdot(point.slopes, point.theta - start.theta) < 0
-    return point, length
+
+    if too_far is not None:
+        # The step met rows that were too certain to show any curvature. Go near enough that they do.
+        for _ in range(MOST_BISECTIONS):
+            if trial.least_fall <= UNBENT * trial.most_fall:
+                break
+            middle = attempt(math.sqrt(trial.length * too_far))
+            trial, too_far = (middle, too_far) if middle.fall > trial.fall else (trial, middle.length)
+    elif stretch and trial.least_fall > STILL_STEEP * trial.most_fall:
+        while trial.least_fall > (0 if trial.length < USUAL_STRETCH else UNBENT * trial.most_fall):
+            further = attempt(2 * trial.length)
+            if not further.fall > trial.fall + ROUNDING * start.value:
+                break
+            trial = further
+    return trial.point, trial.length
+
+
+def gap_bound(objective: Objective, point: Point, slopes: np.ndarray) -> float:
+    """The most that coefficients with these steepest slopes can still gain, once the intercepts are right.
+
+    An L2 penalty curves the objective at least so much; an L1 penalty confines the optimum to a ball.
+    """
+    bound = np.vdot(slopes, slopes) / (2 * objective.l2) if objective.l2 else np.inf
+    if objective.l1:
+        radius = (point.value + objective.l1_penalty(point.theta)) / objective.l1
+        bound = min(bound, abs(slopes).max() * radius)
+    return bound
 
 
 def negligible(objective: Objective, point: Point, tol: float) -> float:
@@ -106,7 +144,7 @@ def negligible(objective: Objective, point: Point, tol: float) -> float:
     return tol * (point.value if objective.is_penalised else max(point.value, 1e-3 * objective.null_model[1]))
 
 
-def shows_separation(objective: Objective, step: np.ndarray, reach: float) -> bool:
+def shows_separation(objective: Objective, theta: np.ndarray, step: np.ndarray) -> bool:
     """Judge a step that moves some log-odds a long way, and yet gains nothing.
 
     Either those rows are separated, or they hold a wild value, in which case the step is tiny on the
@@ -124,7 +162,8 @@ def shows_separation(objective: Objective, step: np.ndarray, reach: float) -> bo
             f"Column {name!r} of X holds a value over {MOST_WILDNESS:.0e} times its usual size, which leaves "
             "float64 too few digits to find the optimum. Correct or clip it, or take logarithms."
         )
-    return not objective.is_penalised and (abs(step[:, 1:]) * usual).max() > 1e-3 * reach
+    usual_reach = (abs(step[:, 1:]) * usual).max()
+    return not objective.is_penalised and usual_reach > LEAST_USUAL_REACH * objective.reach(theta, step)
 
 
 def _usual_sizes(sample: Any, otherwise: np.ndarray) -> np.ndarray:

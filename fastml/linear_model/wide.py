@@ -55,8 +55,7 @@ def fit_wide(rows: Rows, problem: Problem) -> Fit:
 
 def _shortest_solution(X: np.ndarray, Y: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, int]:
     """The rank is judged with each column in units of its own noise; length is in the user's units."""
-    noise = np.where(noise > 0, noise, 1)
-    left, singular, right = linalg.svd(X / noise, full_matrices=False, check_finite=False)
+    left, singular, right = linalg.svd(X / np.where(noise > 0, noise, 1), full_matrices=False, check_finite=False)
     # The spectral norm of a matrix of independent errors whose columns have unit norm.
     kept = singular > 1 + np.sqrt(X.shape[1] / len(X))
     if not kept.any():

@@ -51,7 +51,7 @@ def assert_as_good(model, best, X, y, weights=None, **penalty):
 def test_matches_scikit_learns_optimum(form, n_classes, parameters, rng):
     (X, y), weights = classification(rng, 400, 6, n_classes), rng.random(400)
     ours, theirs = (
-        LogisticRegression(tol=1e-10, **parameters).fit(FORMS[form](X), y, weights),
+        LogisticRegression(tol=1e-12, **parameters).fit(FORMS[form](X), y, weights),
         peer_optimum(X, y, weights, **parameters),
     )
     assert_allclose(theta_of(ours), theta_of(theirs), atol=1e-6)
@@ -273,3 +273,12 @@ def test_labels_come_back_as_given_and_edited_coefficients_are_used(rng):
     assert_array_equal(model.sparsify().predict(X), labels[(X[:, 0] > 0).astype(int)])
     assert sparse.issparse(model.coef_)
     assert_allclose(model.densify().predict_proba(X)[:, 1], special.expit(X[:, 0]))
+
+
+@two_or_more_classes
+@pytest.mark.parametrize("C", [np.inf, 1e22])
+def test_a_signal_in_the_tiny_difference_of_two_columns(n_classes, C, rng):
+    X, y = classification(rng, 500, 3, n_classes)
+    close = np.column_stack([X[:, :2], X[:, 1] + 1e-8 * X[:, 2]])
+    model, best = LogisticRegression(C=C).fit(close, y), peer_optimum(X, y, C=np.inf)
+    assert objective(model, close, y, C=np.inf) == pytest.approx(objective(best, X, y, C=np.inf), rel=1e-6)

@@ -107,7 +107,7 @@ def test_curvature_passes(layout, rng):
     rows, A = rows_of(X, np.zeros(200, np.int32), weights), with_ones(X)
     p = special.softmax(A @ theta.T, axis=1).T
     pairs = [A.T * (weights * p[a] * p[b]) @ A for a, b in [(1, 0), (2, 0), (2, 1)]]
-    assert_allclose(passes.pair_grams(rows, theta, np.zeros(6)), pairs, atol=1e-12)
+    assert_allclose(passes.pair_grams(rows, theta, np.zeros(6))[0], pairs, atol=1e-12)
     curvatures = weights * p * (1 - p)
     assert_allclose(passes.column_moments(rows, theta), [curvatures @ A, curvatures @ A**2], atol=1e-12)
     assert passes.reach(rows, theta[:1], theta[1:2]) == pytest.approx(abs(A @ theta[1]).max())

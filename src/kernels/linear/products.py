@@ -7,6 +7,7 @@ swaps the roles of `_add_dots` and `_add_combination`. All arithmetic is in floa
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +30,7 @@ from fastml.kernels.vector import (
     formula,
     full,
     load,
+    maximum,
     prefetch,
     repeat,
     row_totals,
@@ -40,16 +42,18 @@ from fastml.kernels.vector import (
 )
 
 BYTES_AHEAD_OF_ROWS, BYTES_AHEAD_IN_COLUMNS = 8192, 768  # how far to prefetch
+STORED_CELLS_AHEAD = 512
+CELLS_A_STEP = 4
 CLASS_TILE_ROWS = 8  # sums in flight: enough to hide the latency of a multiply-add
 
 
-def _along(lines: Array, first: Block, step: Callable, state: Block, ahead: int) -> Block:
+def _along(lines: Array, first: Block, step: Callable, state: Block, ahead: Any) -> Block:
     """Walk along a square's worth of lines, calling `state = step(square, position, state)`."""
     vector, length = zeros(np.float64), lines.shape[1]
     chosen = some_lines(lines, first, vector.lanes)
 
     def advance(read: Callable, at: Block, state: Block) -> Block:
-        if ahead:
+        if ahead is not None:
             for line in chosen:
                 prefetch(replace(line, strides=(1,)), at * line.dtype.itemsize + ahead)
         return step(read(vector, chosen, at), at, state)
@@ -61,7 +65,7 @@ def _along(lines: Array, first: Block, step: Callable, state: Block, ahead: int)
     return branch(rest < length, lambda: advance(load_ends, rest, state), lambda: state)
 
 
-def _add_dots(lines: Array, factors: Array, out: Array, ahead: int = 0) -> None:
+def _add_dots(lines: Array, factors: Array, out: Array, ahead: Any = None) -> None:
     """out += lines @ factors."""
     vector = zeros(np.float64)
 
@@ -73,7 +77,7 @@ def _add_dots(lines: Array, factors: Array, out: Array, ahead: int = 0) -> None:
         store(out, first, load(vector, out, first) + row_totals(sums))
 
 
-def _add_combination(lines: Array, factors: Array, out: Array, ahead: int = 0) -> None:
+def _add_combination(lines: Array, factors: Array, out: Array, ahead: Any = None) -> None:
     """out += factors @ lines. `factors` is padded with zeros to whole vectors."""
     vector = zeros(np.float64)
 
@@ -99,7 +103,7 @@ def find_scores(X: Array | Csr, start: Block, stop: Block, theta: Array, scores:
         store(scores, at, full(vector, intercept))
     by_layout(
         X,
-        lambda: _add_dots(rows, theta, scores, BYTES_AHEAD_OF_ROWS),
+        lambda: _add_dots(rows, theta, scores, maximum(BYTES_AHEAD_OF_ROWS, vector.lanes * X.strides[0])),
         lambda: _add_combination(rows.T, theta, scores, BYTES_AHEAD_IN_COLUMNS),
     )
 
@@ -109,8 +113,22 @@ def _load_at(table: Array, row: Block) -> Block:
 
 
 def _sum_cells(X: Csr, row: Block, factor_of: Callable, start: Block) -> Block:
+    """start + Σ cell·factor_of(its column), a few cells a step so that each sum waits on fewer."""
     columns, cells = X.stored(row)
-    return repeat(cells.shape[0], lambda i, sums: fma(cells[i], factor_of(columns[i]), sums), start)
+    whole = cells.shape[0] & -CELLS_A_STEP
+
+    def add_several(step: Block, sums: Block) -> Block:
+        for array in cells, columns:
+            prefetch(array, step * CELLS_A_STEP + STORED_CELLS_AHEAD)
+        places = [step * CELLS_A_STEP + i for i in range(CELLS_A_STEP)]
+        return sums + add_rows(stack([cells[at] * factor_of(columns[at]) for at in places]))
+
+    sums = repeat(whole // CELLS_A_STEP, add_several, start)
+    return repeat(
+        cells.shape[0] - whole,
+        lambda i, sums: fma(cells[whole + i], factor_of(columns[whole + i]), sums),
+        sums,
+    )
 
 
 @formula
@@ -156,7 +174,13 @@ def find_class_scores(
 
 @formula
 def add_class_slopes(
-    X: Array | Csr, start: Block, stop: Block, errors: Array, panel: Array, slopes: Array
+    X: Array | Csr,
+    start: Block,
+    stop: Block,
+    errors: Array,
+    panel: Array,
+    slopes: Array,
+    step: Callable = fma,
 ) -> None:
     """slopes += X[start:stop].T @ errors, after `find_class_scores`. `slopes` is padded along both axes."""
     vector = zeros(np.float64)
@@ -167,10 +191,12 @@ def add_class_slopes(
                 error = load(vector, errors, (row - start, at))
                 for i in span(0, cells.shape[0]):
                     index = columns[i], at
-                    store(slopes, index, fma(cells[i], error, load(vector, slopes, index)))
+                    store(slopes, index, step(cells[i], error, load(vector, slopes, index)))
         return
     turned, tile = panel[: stop - start].T, zeros(np.float64, CLASS_TILE_ROWS)
     for column in span(0, X.shape[1], tile.rows):
         for at in span(0, slopes.shape[1], vector.lanes):
-            sums = multiply(load(tile, slopes, (column, at)), turned, errors, column, at, is_padded=True)
+            sums = multiply(
+                load(tile, slopes, (column, at)), turned, errors, column, at, step, is_padded=True
+            )
             store(slopes, (column, at), sums)

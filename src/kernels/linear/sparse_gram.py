@@ -61,14 +61,3 @@ def add_exact_sparse_gram(
     X: Csr, Y: np.ndarray, roots: np.ndarray, scratch: SparseRow, sums: np.ndarray
 ) -> None:
     _add_rows(X, Y, roots, scratch, sums, _add_exactly)
-
-
-@kernel
-def add_sparse_moments(X: Csr, factors: np.ndarray, sums: np.ndarray, squares: np.ndarray) -> None:
-    """sums += factors @ X and squares += factors @ X²: the first row and diagonal of a Gram matrix."""
-    for q in range(len(factors)):
-        for row in range(factors.shape[1]):
-            for at in range(np.uint64(X.indptr[row]), np.uint64(X.indptr[row + 1])):
-                column, weighted = np.uint64(X.indices[at]), factors[q, row] * X.data[at]
-                sums[q, column] += weighted
-                squares[q, column] += weighted * X.data[at]

@@ -1,0 +1,47 @@
+"""The step of Newton's method under an L1 penalty."""
+
+import numpy as np
+
+from fastml.kernels.linear.lasso import sweep_coordinates
+from fastml.linear_model.curvature import Factor
+
+SWEEPS_A_ROUND, MOST_ROUNDS = 8, 100
+
+
+def minimise_lasso(
+    hessian: np.ndarray, l1: np.ndarray, start: np.ndarray, start_slopes: np.ndarray
+) -> np.ndarray:
+    """Minimise the quadratic plus Σ l1·|θ|.
+
+    Coordinate descent finds the signs. With those fixed the problem is smooth, and one solve does what
+    thousands of sweeps would on correlated columns.
+    """
+    point, slopes = start.copy(), start_slopes.copy()
+    for _ in range(MOST_ROUNDS):
+        sweep_coordinates(hessian, l1, SWEEPS_A_ROUND, point, slopes)
+        while not _solve_on_support(hessian, l1, point, slopes):
+            pass
+        if (abs(slopes) <= l1 * (1 + 1e-7))[(point == 0) & (l1 > 0)].all():
+            break
+    return point
+
+
+def _solve_on_support(hessian: np.ndarray, l1: np.ndarray, point: np.ndarray, slopes: np.ndarray) -> bool:
+    """Move towards the minimum under the present signs. False if some coefficient hit zero on the way."""
+    support = np.flatnonzero((point != 0) | (l1 == 0))
+    if not len(support):
+        return True
+    inner, now = hessian[np.ix_(support, support)], point[support]
+    pull = slopes[support] + l1[support] * np.sign(now)
+    step = -Factor(inner).solve(pull)
+    zero_at = np.where((now * step < 0) & (l1[support] > 0), -now / step, np.inf)
+    crossings = np.sort(zero_at[zero_at < 1])
+
+    # Stopping at the first zero is sure to gain; going on, with each coefficient held at zero, often gains more.
+    lengths = np.append(crossings[(1 << np.arange(len(crossings).bit_length())) - 1], 1)[:, None]
+    moves = np.where(zero_at <= lengths, -now, lengths * step)
+    changes = np.einsum("ij,ij->i", moves, pull + moves @ inner / 2)
+    best = moves[changes.argmin()]
+    point[support] += best
+    slopes += best @ hessian[support]
+    return not len(crossings) or not (point[support] == 0).any()
