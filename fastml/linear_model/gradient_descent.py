@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml.backends.rows import Rows
-from fastml.linear_model import passes
+from fastml.linear_model import passes, samples
+
+ROUNDING = 1e-9  # of the first loss: a smaller rise is no sign of divergence
 
 
 class Schedule(NamedTuple):
@@ -22,8 +24,7 @@ class Descent(NamedTuple):
 
 def descend(rows: Rows, n_scores: int, alpha: float, intercept: bool, schedule: Schedule) -> Descent:
     """θ ← θ − (rate/m)·(Σ w(h − y)x + αθ), where m = Σ w and the intercept has no penalty."""
-    y, weights = rows.alongside
-    m = rows.features.n_rows if weights is None else weights.sum()
+    y, m = rows.alongside[0], samples.total_weight(rows)
     squared = y is not None and y.ndim == 2
     theta = np.zeros((n_scores, 1 + rows.features.n_columns))
     curve: list[float] = []
@@ -34,20 +35,20 @@ def descend(rows: Rows, n_scores: int, alpha: float, intercept: bool, schedule: 
             loss, slopes = sum(part.loss for part in parts), np.vstack([part.slopes for part in parts])
         else:
             loss, slopes = passes.gradient(rows, theta)
-        if not curve and not (np.isfinite(loss) and np.isfinite(slopes).all()):
-            passes.refuse_extreme_values(rows.features)
+        if not curve:
+            passes.require_finite(np.append(slopes, loss), rows.features)
         curve.append(float(loss + (penalties * theta * theta).sum() / 2) / m)
         slopes = (slopes + penalties * theta) / m
         slopes[:, 0] *= intercept
         theta -= schedule.rate * slopes
         # At a stable rate a squared loss falls in every epoch. A logistic one may rise and recover.
-        if not np.isfinite(curve[-1]) or (squared and curve[-1] > min(curve[-2:]) + 1e-9 * curve[0]):
+        if not np.isfinite(curve[-1]) or (squared and curve[-1] > min(curve[-2:]) + ROUNDING * curve[0]):
             raise _diverged(schedule, curve)
         if converged := bool(abs(slopes).max() < schedule.tol):
             break
     else:
         converged = schedule.tol == 0
-    if curve and (curve[-1] > curve[0] * (1 + 1e-9) or not np.isfinite(theta).all()):
+    if curve and (curve[-1] > curve[0] * (1 + ROUNDING) or not np.isfinite(theta).all()):
         raise _diverged(schedule, curve)
     return Descent(theta, curve, converged)
 

@@ -1,4 +1,4 @@
-"""What the linear estimators share: scores of new rows, and the fitted attributes that hold θ."""
+"""What the linear estimators share."""
 
 import warnings
 from collections.abc import Callable
@@ -15,6 +15,8 @@ from fastml.inputs import Features
 from fastml.linear_model import blocks, passes
 
 DEFAULT_MAX_ITER = 10_000
+
+Finish = Callable[[np.ndarray, np.ndarray], Any]  # turns a block's scores into its rows of a result
 
 
 class LinearModel(Estimator):
@@ -41,10 +43,7 @@ class LinearModel(Estimator):
         """Results are float32 only where both the model and the query are."""
         return features.dtype if self.coef_.dtype == np.float32 else np.dtype(np.float64)
 
-    def _score_rows(
-        self, features: Features, finish: Callable[[np.ndarray, np.ndarray], Any], out: np.ndarray
-    ) -> np.ndarray:
-        """Fill `out` by calling `finish(scores, its rows of out)` for each block."""
+    def _score_rows(self, features: Features, finish: Finish, out: np.ndarray) -> np.ndarray:
         theta = blocks.prepare(self._dense_coef(), self.intercept_, features.n_columns)
 
         def run(X: Any, results: np.ndarray) -> bool:
@@ -62,6 +61,13 @@ class LinearModel(Estimator):
         return out
 
 
+def round_theta(theta: np.ndarray, features: Features) -> np.ndarray:
+    """θ in the dtype of the table that it was fitted on."""
+    if not abs(theta).max() <= np.finfo(features.dtype).max:
+        passes.refuse_extreme_values(features)
+    return theta.astype(features.dtype)
+
+
 def copy_scores(scores: np.ndarray, out: np.ndarray) -> None:
     out[...] = scores
 
@@ -71,5 +77,5 @@ def warn_unconverged(solver: str, iterations: int) -> None:
         f"The {solver} solver stopped after {iterations} iterations, short of the optimum that tol asks for. "
         "If that was max_iter, raise it.",
         ConvergenceWarning,
-        stacklevel=4,
+        stacklevel=3,
     )

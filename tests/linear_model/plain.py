@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 from scipy import sparse, special
+from sklearn.linear_model import LogisticRegression
 
 FORMS = {
     "C": np.ascontiguousarray,
@@ -72,6 +73,12 @@ def optimality_error(model, X, y, C=1.0, l1_ratio=0.0):
     smooth = slopes[:, 1:] + (1 - l1_ratio) / C * coef
     errors = np.where(coef == 0, np.maximum(abs(smooth) - l1, 0), smooth + l1 * np.sign(coef))
     return max(abs(errors).max(), abs(slopes[:, 0]).max() * model.fit_intercept)
+
+
+def peer_logistic(C=1.0, **parameters):
+    """scikit-learn's model, run to its optimum. Its releases differ on whether they take C or alpha."""
+    strength = {"alpha": 1 / C} if "alpha" in LogisticRegression().get_params() else {"C": C}
+    return LogisticRegression(**{"solver": "newton-cholesky", "tol": 1e-12} | strength | parameters)
 
 
 NIST = ["Norris", "Pontius", "NoInt1", "Filip", "Longley", "Wampler1", "Wampler3", "Wampler5"]

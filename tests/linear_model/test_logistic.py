@@ -4,17 +4,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special
-from sklearn import linear_model as peer
 from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.exceptions import ConvergenceWarning
 
 from bench.data import words
-from fastml.linear_model import LogisticRegression, likelihood
+from fastml.linear_model import LogisticRegression
+from fastml.linear_model.likelihood import routes
 from tests.linear_model.plain import (
     FORMS,
     classification,
     objective,
     optimality_error,
+    peer_logistic,
     softmax_loss,
     theta_of,
 )
@@ -27,12 +28,12 @@ two_or_more_classes = pytest.mark.parametrize("n_classes", [2, 4])
 def route(request, monkeypatch):
     """Runs a test a second time as if its columns were too many for a Hessian."""
     if request.param == "lbfgs":
-        monkeypatch.setattr(likelihood, "MOST_NEWTON_PARAMETERS", 0)
+        monkeypatch.setattr(routes, "MOST_NEWTON_PARAMETERS", 0)
     return request.param
 
 
 def peer_optimum(X, y, weights=None, **parameters):
-    return peer.LogisticRegression(solver="newton-cholesky", tol=1e-12, **parameters).fit(X, y, weights)
+    return peer_logistic(**parameters).fit(X, y, weights)
 
 
 def assert_as_good(model, best, X, y, weights=None, **penalty):
@@ -98,7 +99,7 @@ def test_any_small_problem_ends_at_its_optimum(n, d, n_classes, log_c, l1_ratio,
 def test_l1_and_elastic_net(n_classes, l1_ratio, intercept, route, rng):
     (X, y), penalty = classification(rng, 300, 20, n_classes), {"C": 0.1, "l1_ratio": l1_ratio}
     model = LogisticRegression(fit_intercept=intercept, **penalty).fit(X, y)
-    saga = peer.LogisticRegression(
+    saga = peer_logistic(
         solver="saga", tol=1e-9, max_iter=9999, fit_intercept=intercept, random_state=0, **penalty
     )
     assert_as_good(model, saga.fit(X, y), X, y, **penalty)

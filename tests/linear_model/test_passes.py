@@ -10,7 +10,8 @@ from scipy import sparse, special
 
 from fastml.backends.rows import Rows
 from fastml.inputs import read_features
-from fastml.linear_model import blocks, passes
+from fastml.linear_model import blocks, passes, samples
+from fastml.linear_model.likelihood import curvature_passes
 from tests.linear_model.plain import dense, softmax_loss, with_ones
 
 SHAPES = [*product([1, 7, 17, 129], [1, 7, 8, 9, 33]), (1100, 3), (300, 70)]
@@ -107,10 +108,12 @@ def test_curvature_passes(layout, rng):
     rows, A = rows_of(X, np.zeros(200, np.int32), weights), with_ones(X)
     p = special.softmax(A @ theta.T, axis=1).T
     pairs = [A.T * (weights * p[a] * p[b]) @ A for a, b in [(1, 0), (2, 0), (2, 1)]]
-    assert_allclose(passes.pair_grams(rows, theta, np.zeros(6))[0], pairs, atol=1e-12)
+    assert_allclose(curvature_passes.pair_grams(rows, theta, np.zeros(6))[0], pairs, atol=1e-12)
     curvatures = weights * p * (1 - p)
-    assert_allclose(passes.column_moments(rows, theta), [curvatures @ A, curvatures @ A**2], atol=1e-12)
-    assert passes.reach(rows, theta[:1], theta[1:2]) == pytest.approx(abs(A @ theta[1]).max())
+    assert_allclose(
+        curvature_passes.curved_moments(rows, theta), [curvatures @ A, curvatures @ A**2], atol=1e-12
+    )
+    assert curvature_passes.reach(rows, theta[:1], theta[1:2]) == pytest.approx(abs(A @ theta[1]).max())
 
 
 def test_a_confident_rows_loss_and_slope_keep_their_digits():
@@ -122,7 +125,7 @@ def test_a_confident_rows_loss_and_slope_keep_their_digits():
 
 def test_a_sample_covers_sorted_and_periodic_rows_evenly():
     position = np.arange(600_000.0)
-    sample = passes.sample(rows_of(position[:, None], position, position % 5), 20_000)
+    sample = samples.sample(rows_of(position[:, None], position, position % 5), 20_000)
     picked = sample.features.values[:, 0]
     assert_array_equal(sample.alongside, [picked, picked % 5])
     assert len(set(picked)) == len(picked)

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.linear_model import LogisticRegression
 
 from fastml.reference import linear
-from tests.linear_model.plain import classification, nist, theta_of
+from tests.linear_model.plain import classification, nist, peer_logistic, theta_of
 
 
 @pytest.mark.parametrize("name", ["linear", "logistic"])
@@ -31,5 +30,5 @@ def test_linear_descent_reaches_certified_values(data_file):
 
 def test_logistic_descent_reaches_scikit_learns_optimum(rng):
     X, y = classification(rng, 200, 3)
-    peer = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12).fit(X, y)
+    peer = peer_logistic(C=np.inf).fit(X, y)
     assert_allclose(linear.train_logistic(X, y, 2, 500), theta_of(peer)[0], rtol=1e-8)

@@ -6,8 +6,9 @@ from scipy import optimize
 from fastml.backends.blas import one_blas_thread
 from fastml.backends.rows import Rows
 from fastml.linear_model import passes
-from fastml.linear_model.least_squares import Fit, Problem
+from fastml.linear_model.least_squares.problem import Fit, Problem
 
+ROUNDING = 1e-14  # of a long sum, relatively
 SLIGHT_PENALTY = 1e-4  # of a usual column's sum of squares
 
 
@@ -15,12 +16,10 @@ class _Centred:
     """The problem over coefficients alone, with the intercept always at its best."""
 
     def __init__(self, rows: Rows, intercept: bool) -> None:
-        (sums,), (squares,) = passes.column_moments(rows, None)
-        if not np.isfinite(squares).all():
-            passes.refuse_extreme_values(rows.features)
+        sums, squares = passes.column_moments(rows)
         self.rows, self.inverse_weight = rows, intercept / sums[0]
         self.means = sums[1:] * self.inverse_weight
-        self.squares = np.maximum(squares[1:] - self.means * sums[1:], 1e-14 * squares[1:])
+        self.squares = np.maximum(squares[1:] - self.means * sums[1:], ROUNDING * squares[1:])
 
     def gradient(self, coef: np.ndarray, level: float, target: int | None) -> tuple[float, np.ndarray]:
         """The loss and slopes of the model that predicts `level` at the columns' means."""
@@ -38,16 +37,16 @@ class _Centred:
 
 
 @one_blas_thread()
-def fit_iteratively(rows: Rows, problem: Problem, tol: float, max_iter: int) -> tuple[Fit, bool]:
-    """Also returns whether every target converged."""
-    centred, solve = _Centred(rows, problem.intercept), _bounded if problem.positive else _conjugate_gradients
-    theta, most_steps, converged = np.empty((len(problem.alphas), 1 + rows.features.n_columns)), 1, True
+def fit_iteratively(rows: Rows, problem: Problem, tol: float, max_iter: int) -> Fit:
+    centred = _Centred(rows, problem.intercept)
+    solve, name = (_bounded, "lbfgs") if problem.positive else (_conjugate_gradients, "sparse_cg")
+    theta, most_steps = np.empty((len(problem.alphas), 1 + rows.features.n_columns)), 0
     for target, alpha in enumerate(problem.alphas):
         level = centred.best_level(target)
         coef, steps = solve(centred, target, level, alpha, tol, max_iter)
         theta[target] = np.append(level - centred.means @ coef, coef)
-        most_steps, converged = max(most_steps, steps), converged and steps < max_iter
-    return Fit(theta, "lbfgs" if problem.positive else "sparse_cg", most_steps), converged
+        most_steps = max(most_steps, steps)
+    return Fit(theta, name, max(1, most_steps), converged=most_steps < max_iter)
 
 
 def _conjugate_gradients(
@@ -62,7 +61,7 @@ def _conjugate_gradients(
     usual_square = np.median(centred.squares[centred.squares > 0]) if centred.squares.any() else 0
     preconditioner = scales**2 if alpha > SLIGHT_PENALTY * usual_square else 1
     residual = -centred.gradient(coef, level, target)[1]
-    goal = max(tol, 1e-15) * np.linalg.norm(residual * scales)
+    goal = max(tol, ROUNDING) * np.linalg.norm(residual * scales)
     direction, last_length = np.zeros_like(coef), np.inf
     for steps in range(max_iter):
         if np.linalg.norm(residual * scales) <= goal:

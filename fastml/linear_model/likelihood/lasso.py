@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastml.kernels.linear.lasso import sweep_coordinates
-from fastml.linear_model.curvature import Factor
+from fastml.linear_model.likelihood.curvature import Factor
 
 SWEEPS_A_ROUND, MOST_ROUNDS = 8, 100
 
@@ -37,7 +37,7 @@ def _solve_on_support(hessian: np.ndarray, l1: np.ndarray, point: np.ndarray, sl
     zero_at = np.where((now * step < 0) & (l1[support] > 0), -now / step, np.inf)
     crossings = np.sort(zero_at[zero_at < 1])
 
-    # Stopping at the first zero is sure to gain; going on, with each coefficient held at zero, often gains more.
+    # Stopping at the first zero is sure to gain. Going on, with the zeros held, often gains more.
     lengths = np.append(crossings[(1 << np.arange(len(crossings).bit_length())) - 1], 1)[:, None]
     moves = np.where(zero_at <= lengths, -now, lengths * step)
     changes = np.einsum("ij,ij->i", moves, pull + moves @ inner / 2)

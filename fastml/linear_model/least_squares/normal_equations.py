@@ -9,28 +9,11 @@ from scipy.linalg import lapack
 from fastml.backends.blas import one_blas_thread
 from fastml.kernels.linear.elimination import eliminate
 from fastml.kernels.vector import doubled
+from fastml.linear_model.least_squares.sums import Sums, widen
 
 MOST_AMPLIFICATION = 1e7  # of rounding errors by the quick solve, which then keeps nine digits or more
-EXACT_SUMS_NOISE = 64 * np.finfo(float).eps  # the square root of their relative error
+SMALL_SIZE = 128  # up to this many columns, exact elimination takes under a millisecond
 CELLS_ELIMINATED_AT_ONCE = 1 << 26
-
-
-class Sums(NamedTuple):
-    """All that least squares needs to know of some rows."""
-
-    gram: np.ndarray  # one or two matrices that add up to the weighted Gram matrix of (1, X, Y) − shift
-    shift: np.ndarray
-    n_terms: int  # the columns of (1, X)
-    n_rows: int  # of non-zero weight
-    rounding: float  # the relative error that X's dtype allows
-    intercept: bool
-
-    def noise(self) -> np.ndarray:
-        """For each column, the norm that errors in X and in the sums could have."""
-        norms = np.sqrt(self.gram[0].diagonal())
-        noise = (self.rounding + EXACT_SUMS_NOISE) * norms + self.rounding * norms[0] * abs(self.shift)
-        noise[0] = 0
-        return noise
 
 
 class Solution(NamedTuple):
@@ -38,7 +21,6 @@ class Solution(NamedTuple):
     triangle: np.ndarray  # R in (1, X, Y) = QR, down to the last term; a redundant term's row is zero
     residual_squares: np.ndarray
     null_space: np.ndarray  # a row for each redundant column: a change to θ that changes no prediction
-    inverse: np.ndarray | None = None  # of the quick solve's triangle, for shifted columns
 
     @property
     def rank(self) -> int:
@@ -65,6 +47,11 @@ def invert_cholesky(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, float] 
     return (upper, inverse, condition) if condition <= MOST_AMPLIFICATION else None
 
 
+def solve(sums: Sums, alpha: float) -> Solution:
+    quick = solve_quickly(sums, alpha) if sums.n_terms > SMALL_SIZE else None
+    return quick or solve_exactly(sums, alpha)
+
+
 @one_blas_thread()
 def solve_quickly(sums: Sums, alpha: float) -> Solution | None:
     """By Cholesky's method in float64. None where a column may be redundant, or too few digits are left."""
@@ -75,21 +62,22 @@ def solve_quickly(sums: Sums, alpha: float) -> Solution | None:
     if (factors := invert_cholesky(matrix[terms, terms])) is None:
         return None
     upper, inverse, condition = factors
-    if (sums.noise()[terms] @ abs(inverse)).max() >= 1:
+    if (sums.noise()[terms] @ abs(inverse)).max() >= 1:  # the test of `eliminate`, for all columns at once
         return None
 
     triangle, theta = np.zeros((size, len(gram))), np.zeros((len(gram) - size, size))
     triangle[terms, terms], triangle[terms, size:] = upper, inverse.T @ gram[terms, size:]
     theta[:, terms] = (inverse @ triangle[terms, size:]).T
     # Errors are even across equilibrated columns, so they can swamp a small column's small coefficient.
-    spread = np.linalg.norm(inverse[1 - size :]) * np.linalg.norm(theta * np.sqrt(matrix.diagonal()), axis=1)
-    if (spread * np.sqrt(condition) > MOST_AMPLIFICATION * np.linalg.norm(theta[:, 1:], axis=1)).any():
+    equilibrated_norms = np.linalg.norm(theta * np.sqrt(matrix.diagonal()), axis=1)
+    errors = np.sqrt(condition) * np.linalg.norm(inverse[1 - size :]) * equilibrated_norms
+    if (errors > MOST_AMPLIFICATION * np.linalg.norm(theta[:, 1:], axis=1)).any():
         return None
 
     residual_squares = gram.diagonal()[size:] - np.square(triangle[:, size:]).sum(axis=0)
     theta[:, 0] += sums.shift[size:] - theta @ sums.shift[:size]
     triangle[0] += triangle[0, 0] * sums.shift
-    return Solution(theta, triangle, residual_squares.clip(0), np.empty((0, size)), inverse)
+    return Solution(theta, triangle, residual_squares.clip(0), np.empty((0, size)))
 
 
 def triangularise(stack: np.ndarray, shift: np.ndarray, noise: np.ndarray, n_pivots: int) -> np.ndarray:
@@ -102,9 +90,7 @@ def triangularise(stack: np.ndarray, shift: np.ndarray, noise: np.ndarray, n_piv
 
 def solve_exactly(sums: Sums, alpha: float) -> Solution:
     """By elimination in doubled precision. Of several solutions, the one with the shortest coefficients."""
-    size, total, noise = sums.n_terms, len(sums.shift), sums.noise()
-    work = np.zeros((2, total, total))
-    work[: len(sums.gram)] = sums.gram
+    size, noise, work = sums.n_terms, sums.noise(), widen(sums.gram)
     if alpha:
         diagonal = diagonals(work)[:, 1:size]
         diagonal[:] = doubled.add((diagonal[0], diagonal[1]), (alpha, 0.0))
@@ -127,7 +113,7 @@ def _null_space(coefficients: np.ndarray, triangle: np.ndarray, noise: np.ndarra
     spreads = np.linalg.norm(triangle[1:, : len(noise)], axis=0)
     spurious = abs(null_space) * spreads <= explicable[:, None] / np.sqrt(len(noise))
     spurious[:, 0] = False
-    if triangle[0, 0]:
+    if triangle[0, 0]:  # the intercept takes over the means of those terms
         null_space[:, 0] += (null_space * spurious * triangle[0, : len(noise)]).sum(axis=1) / triangle[0, 0]
     null_space[spurious] = 0
     null_space[np.arange(len(redundant)), redundant] = 1

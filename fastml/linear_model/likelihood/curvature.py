@@ -3,13 +3,13 @@
 import numpy as np
 from scipy.linalg import lapack
 
-from fastml.linear_model import passes
-from fastml.linear_model.normal_equations import diagonals, triangularise
-from fastml.linear_model.objective import Objective
+from fastml.linear_model.least_squares.normal_equations import diagonals, triangularise
+from fastml.linear_model.likelihood import curvature_passes
+from fastml.linear_model.likelihood.objective import Objective
 
-LEAST_DAMPING = 1e-14
+LEAST_DAMPING = 1e-14  # just above the rounding error of a sum of squares
 TINY = np.finfo(float).tiny
-LEAST_PIVOT = 1e-12
+LEAST_PIVOT = 100 * LEAST_DAMPING
 EXACT_RESOLUTION = 1e-11  # of columns, beyond which float64 scores and slopes are mostly rounding
 
 
@@ -31,7 +31,7 @@ class Factor:
         return self.lower.diagonal().min() ** 2 < LEAST_PIVOT
 
     def refactor(self, stack: np.ndarray) -> None:
-        """Factor the same matrix again, given to about 30 digits. A direction with no curvature gets plenty."""
+        """Factor the same matrix, given to about 30 digits. A direction with no curvature gets plenty."""
         noise = EXACT_RESOLUTION / self.scales
         self.lower = (triangularise(stack, np.zeros(len(noise)), noise, len(noise)) * self.scales).T
         np.fill_diagonal(self.lower, np.where(self.lower.diagonal() > 0, self.lower.diagonal(), 1))
@@ -44,9 +44,9 @@ class Diagonal:
     """The Hessian as it would be if the columns, once centred, were uncorrelated."""
 
     def __init__(self, objective: Objective, theta: np.ndarray) -> None:
-        sums, squares = objective.scale * passes.column_moments(objective.rows, objective.unshift(theta))
-        if not np.isfinite(squares).all():
-            passes.refuse_extreme_values(objective.rows.features)
+        sums, squares = objective.scale * curvature_passes.curved_moments(
+            objective.rows, objective.unshift(theta)
+        )
         self.objective, self.totals = objective, np.where(sums[:, 0] > 0, sums[:, 0], np.inf)
         means = sums / self.totals[:, None]
         means[:, 0] = 0
@@ -68,19 +68,25 @@ class Diagonal:
             step[:, 0] -= mean_changes
         else:  # nothing absorbs the means, so they add a matrix of rank one: Sherman and Morrison's formula
             spread = self.means * inverses
-            step -= spread * (mean_changes / (1 / self.totals + np.vecdot(spread, self.means) + TINY))[:, None]
+            step -= (
+                spread * (mean_changes / (1 / self.totals + np.vecdot(spread, self.means) + TINY))[:, None]
+            )
         return self.objective.balance(step)
+
+
+def null_curvatures(objective: Objective) -> np.ndarray:
+    """The curvature of each term when no row is more certain than any other."""
+    inverses = Diagonal(objective, objective.null_model[0]).inverses
+    return 1 / np.where(inverses > 0, inverses, np.inf)
 
 
 class ClassBlocks:
     """The Hessian as it would be if the classes were independent."""
 
     def __init__(self, objective: Objective, theta: np.ndarray) -> None:
-        grams = objective.scale * passes.class_grams(
+        grams = objective.scale * curvature_passes.class_grams(
             objective.rows, objective.unshift(theta), objective.shift
         )
-        if not np.isfinite(grams).all():
-            passes.refuse_extreme_values(objective.rows.features)
         diagonals(grams)[:, 1:] += objective.l2
         free = objective.free
         self.objective = objective

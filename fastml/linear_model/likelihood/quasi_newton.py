@@ -7,20 +7,21 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastml.linear_model.curvature import ClassBlocks, Diagonal
-from fastml.linear_model.objective import Objective, Point
-from fastml.linear_model.steps import (
+from fastml.linear_model.likelihood.curvature import ClassBlocks, Diagonal
+from fastml.linear_model.likelihood.objective import Objective, Point
+from fastml.linear_model.likelihood.steps import History, search_line
+from fastml.linear_model.likelihood.stopping import (
     TRUSTED_REACH,
     Ending,
-    History,
     Outcome,
     gap_bound,
     negligible,
-    search_line,
     shows_separation,
 )
 
-FIRST_REFRESH = 4  # the iteration at which curvature is measured again; later gaps grow geometrically
+LEAST_TOL = 1e-12
+# Curvature is measured again at this iteration, and then whenever the count has grown by these factors.
+FIRST_REFRESH, DIAGONAL_GAP, BLOCKS_GAP = 4, 4, 2.5
 MOST_BLOCK_CELLS = 1 << 24
 LEAST_WINDOW = 10  # steps over which progress is judged
 STALL = 1e-3  # of tol: progress over the window that counts as none
@@ -51,7 +52,7 @@ def _judge_stall(
 ) -> Ending:
     """Whether a step by fresh curvature, too, would gain nothing and go nowhere."""
     step = diagonal.solve(-slopes, _movable(point, slopes))
-    if -np.vdot(slopes, step) > negligible(objective, point, max(tol, 1e-12)):
+    if -np.vdot(slopes, step) > negligible(objective, point, max(tol, LEAST_TOL)):
         return Ending.UNFINISHED
     if objective.reach(point.theta, step) <= TRUSTED_REACH:
         return Ending.CONVERGED
@@ -65,36 +66,54 @@ def _first_blocks(objective: Objective) -> float:
     return max(FIRST_REFRESH, objective.blocks_cost() / objective.pass_cost()) if suited else np.inf
 
 
+def _is_proved(
+    objective: Objective, point: Point, slopes: np.ndarray, diagonal: Diagonal, tol: float
+) -> bool:
+    intercepts_gain = slopes[:, 0] ** 2 @ diagonal.inverses[:, 0]
+    gap = intercepts_gain + gap_bound(objective, point, diagonal.centre(slopes)[:, 1:])
+    return gap <= negligible(objective, point, tol / 2)
+
+
+def _has_stalled(values: list[float], least_progress: float) -> bool:
+    window = max(LEAST_WINDOW, len(values) // 10)
+    return len(values) > window and values[-1 - window] - values[-1] <= least_progress
+
+
 def quasi_newton(objective: Objective, point: Point, tol: float, max_iter: int, certain: bool) -> Outcome:
     """If `certain`, only a penalty's bound proves convergence; else a lasting stall does too."""
-    history, values, diagonal, blocks = History(), [point.value], Diagonal(objective, point.theta), None
-    next_diagonal, next_blocks = FIRST_REFRESH, _first_blocks(objective)
+    history, values, ending, iteration = History(), [point.value], Ending.UNFINISHED, 0
+    diagonal, next_diagonal = Diagonal(objective, point.theta), FIRST_REFRESH
+    blocks, next_blocks = None, _first_blocks(objective)
     for iteration in range(1, max_iter + 1):
         slopes = objective.steepest_slopes(point)
-        intercepts_gain = slopes[:, 0] ** 2 @ diagonal.inverses[:, 0]
-        gap = intercepts_gain + gap_bound(objective, point, diagonal.centre(slopes)[:, 1:])
-        if gap <= negligible(objective, point, tol / 2):
-            return Outcome(point.theta, point.value, iteration, Ending.CONVERGED)
-
-        window = max(LEAST_WINDOW, iteration // 10)
-        progress = values[-1 - window] - point.value if len(values) > window else np.inf
-        stalled = progress <= negligible(objective, point, STALL * tol)
-        if stalled and certain and not objective.is_penalised:
+        if _is_proved(objective, point, slopes, diagonal, tol):
+            ending = Ending.CONVERGED
             break
-        if stalled := stalled and not certain:
+        stalled = _has_stalled(values, negligible(objective, point, STALL * tol))
+        if stalled and certain and not objective.is_penalised:
+            break  # no proof can come
+
+        solve: Callable
+        if stalled and not certain:
             diagonal, history = Diagonal(objective, point.theta), History()
             if (ending := _judge_stall(objective, point, slopes, diagonal, tol)) is not Ending.UNFINISHED:
-                return Outcome(point.theta, point.value, iteration, ending)
-        elif iteration >= next_blocks:
-            blocks, history, next_blocks = ClassBlocks(objective, point.theta), History(), 2.5 * iteration
-        elif iteration >= next_diagonal and not blocks:
-            diagonal, next_diagonal = Diagonal(objective, point.theta), 4 * iteration
+                break
+            solve = diagonal.solve
+        else:
+            if iteration >= next_blocks:
+                blocks, history, next_blocks = (
+                    ClassBlocks(objective, point.theta),
+                    History(),
+                    BLOCKS_GAP * iteration,
+                )
+            elif iteration >= next_diagonal and not blocks:
+                diagonal, next_diagonal = Diagonal(objective, point.theta), DIAGONAL_GAP * iteration
+            solve = (blocks or diagonal).solve
 
-        solve = blocks.solve if blocks and not stalled else diagonal.solve
         start, point = point, _take_step(objective, point, slopes, solve, history)
         if point is start:
             if stalled or certain:
                 break
             history = History()
         values.append(point.value)
-    return Outcome(point.theta, point.value, min(len(values), max_iter), Ending.UNFINISHED)
+    return Outcome(point.theta, point.value, iteration, ending, "lbfgs")

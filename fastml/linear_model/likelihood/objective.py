@@ -8,8 +8,17 @@ import numpy as np
 
 from fastml.backends.rows import Rows
 from fastml.kernels.vector import doubled
-from fastml.linear_model import passes
-from fastml.linear_model.normal_equations import diagonals
+from fastml.linear_model import passes, samples
+from fastml.linear_model.least_squares.normal_equations import diagonals
+from fastml.linear_model.likelihood import curvature_passes
+
+# Measured costs, in nanoseconds of one core. Those of serial work are doubled, since another core idles.
+CALL_COST, STEP_COST_A_PARAMETER, MATRIX_CELL_COST, FACTOR_COST = 3e5, 60, 40, 1 / 90
+
+
+def count_scores(n_classes: int) -> int:
+    """The rows of θ: two classes need only the log-odds between them."""
+    return 1 if n_classes == 2 else n_classes
 
 
 class Point(NamedTuple):
@@ -22,8 +31,7 @@ class Point(NamedTuple):
 class Objective:
     """scale·Σ w·loss + l2/2·‖coefficients‖² + l1·‖coefficients‖₁.
 
-    θ has one row for two classes, and else one for each. It applies to (1, x) − shift, so that only its
-    intercepts differ from the user's.
+    θ applies to (1, x) − shift, so that only its intercepts differ from the user's.
     """
 
     rows: Rows
@@ -36,7 +44,7 @@ class Objective:
 
     @cached_property
     def shape(self) -> tuple[int, int]:
-        return 1 if len(self.class_totals) == 2 else len(self.class_totals), len(self.shift)
+        return count_scores(len(self.class_totals)), len(self.shift)
 
     @cached_property
     def is_shifted(self) -> bool:
@@ -47,6 +55,10 @@ class Objective:
         return bool(self.free.all())
 
     @property
+    def n_parameters(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    @property
     def is_penalised(self) -> bool:
         return bool(self.l2 or self.l1)
 
@@ -55,7 +67,8 @@ class Objective:
         """The best θ without coefficients, and its value."""
         theta, shares = np.zeros(self.shape), self.class_totals / self.class_totals.sum()
         logs = np.log(shares) if self.free[0] else np.full(len(shares), -np.log(len(shares)))
-        theta[:, 0] = (logs[1] - logs[0] if len(theta) == 1 else logs - logs.mean()) * self.free[0]
+        if self.free[0]:
+            theta[:, 0] = logs[1] - logs[0] if len(theta) == 1 else logs - logs.mean()
         return theta, -(self.class_totals * logs).sum()
 
     def unshift(self, theta: np.ndarray) -> np.ndarray:
@@ -66,10 +79,13 @@ class Objective:
         raw[:, 0] -= theta @ self.shift
         return raw
 
+    def adopt(self, raw: np.ndarray) -> np.ndarray:
+        """The nearest allowed θ to one for the columns as given."""
+        return self.balance(np.column_stack([raw[:, 0] + raw @ self.shift, raw[:, 1:]]) * self.free)
+
     def on_sample(self, count: float) -> Self:
-        sample = passes.sample(self.rows, count)
-        weights = sample.alongside[1]
-        seen = sample.features.n_rows if weights is None else weights.sum()
+        sample = samples.sample(self.rows, count)
+        seen = samples.total_weight(sample)
         return replace(self, rows=sample, scale=self.class_totals.sum() / seen) if seen else self
 
     def l1_penalty(self, theta: np.ndarray) -> float:
@@ -79,13 +95,11 @@ class Objective:
         loss, slopes = passes.gradient(self.rows, self.unshift(theta))
         if self.is_shifted:
             slopes = slopes - slopes[:, :1] * self.shift
-        pull = self.l2 * theta
-        pull[:, 0] = 0
-        value = self.scale * loss + np.vdot(pull, theta) / 2 + self.l1_penalty(theta)
-        pull += slopes if self.scale == 1 else self.scale * slopes
-        if not self.is_all_free:
-            pull *= self.free
-        return Point(theta, float(value), pull)
+        l2_slopes = self.l2 * theta
+        l2_slopes[:, 0] = 0
+        value = self.scale * loss + np.vdot(l2_slopes, theta) / 2 + self.l1_penalty(theta)
+        slopes = l2_slopes + (slopes if self.scale == 1 else self.scale * slopes)
+        return Point(theta, float(value), slopes if self.is_all_free else slopes * self.free)
 
     def steepest_slopes(self, point: Point) -> np.ndarray:
         """The shortest subgradient: zero for a coefficient that the L1 penalty holds at zero."""
@@ -114,11 +128,9 @@ class Objective:
 
         It is a stack of matrices that add up to it: one or, if `exact`, two.
         """
-        pairs = self.scale * passes.pair_grams(self.rows, self.unshift(theta), self.shift, exact)
+        pairs = self.scale * curvature_passes.pair_grams(self.rows, self.unshift(theta), self.shift, exact)
         if not self.is_all_free:
             pairs = pairs[:, :, self.free][:, :, :, self.free]
-        if not np.isfinite(pairs).all():
-            passes.refuse_extreme_values(self.rows.features)
         stack = pairs[:, 0] if len(theta) == 1 else _join_pairs(pairs, len(theta), pin_shared=not self.l1)
         _add_into(diagonals(stack), self.l2 * self.penalised_terms)
         return stack
@@ -141,25 +153,33 @@ class Objective:
         return self.balance(step)
 
     def reach(self, theta: np.ndarray, step: np.ndarray) -> float:
-        return passes.reach(self.rows, self.unshift(theta), self.unshift(step))
+        return curvature_passes.reach(self.rows, self.unshift(theta), self.unshift(step))
 
     def pass_cost(self) -> float:
-        """The time of a step without a new Hessian, in about nanoseconds of one core."""
-        features, (n_scores, n_terms) = self.rows.features, self.shape
-        return features.values.size * passes.score_effort(features, n_scores) + 60 * n_scores * n_terms + 3e5
+        """The time of a step without a new Hessian."""
+        features, n_scores = self.rows.features, self.shape[0]
+        return (
+            features.values.size * passes.score_effort(features, n_scores)
+            + STEP_COST_A_PARAMETER * self.n_parameters
+            + CALL_COST
+        )
 
     def hessian_cost(self) -> float:
-        """The time to form and factor the Hessian, likewise."""
+        """The time to form and factor the Hessian."""
         n_classes = len(self.class_totals)
-        return self._matrix_cost(n_classes * (n_classes - 1) / 2, self.shape[0] * self.shape[1]) + 3e5
+        return self._matrix_cost(n_classes * (n_classes - 1) / 2, self.n_parameters) + CALL_COST
 
     def blocks_cost(self) -> float:
-        """The time to estimate and factor the Hessian's block for each class, likewise."""
-        return self.shape[0] * (self._matrix_cost(0.5, self.shape[1]) + 1e5)
+        """The time to estimate and factor the Hessian's block for each class."""
+        return self.shape[0] * (self._matrix_cost(0.5, self.shape[1]) + CALL_COST / 3)
 
     def _matrix_cost(self, n_grams: float, size: int) -> float:
         features = self.rows.features
-        return n_grams * features.values.size * passes.gram_effort(features) + size**3 / 90 + 40 * size**2
+        return (
+            n_grams * features.values.size * passes.gram_effort(features)
+            + FACTOR_COST * size**3
+            + MATRIX_CELL_COST * size**2
+        )
 
 
 def _add_into(stack: np.ndarray, high: np.ndarray, low: np.ndarray | float = 0.0) -> None:

@@ -1,0 +1,54 @@
+"""Which solver a least-squares problem goes to."""
+
+from fastml.backends.rows import Rows
+from fastml.inputs import Features
+from fastml.linear_model import passes
+from fastml.linear_model.least_squares.iterative import fit_iteratively
+from fastml.linear_model.least_squares.normal_equations import SMALL_SIZE
+from fastml.linear_model.least_squares.problem import Fit, Problem
+from fastml.linear_model.least_squares.refinement import fit_by_refinement, suits_refinement
+from fastml.linear_model.least_squares.tall import fit_tall
+from fastml.linear_model.least_squares.wide import fit_wide
+from fastml.linear_model.model import DEFAULT_MAX_ITER
+
+MOST_SPARSE_DIRECT_COLUMNS = 256  # beyond this, conjugate gradients are tried first
+MOST_GRAM_COLUMNS = 4096  # for sparse or streamed input, where the Gram matrix can dwarf the rows
+USUAL_ITERATIONS = 100
+
+
+def fit_least_squares(rows: Rows, problem: Problem, direct: bool, tol: float, max_iter: int | None) -> Fit:
+    """`direct` rules out iteration on sparse X."""
+    features = rows.features
+    if features.is_sparse:
+        if not direct and features.n_columns > MOST_SPARSE_DIRECT_COLUMNS:
+            return _iterate_first(rows, problem, tol, max_iter)
+        require_narrow(features, "solver='cholesky' on sparse X")
+    elif features.n_columns >= max(features.n_rows, SMALL_SIZE):
+        if problem.positive and problem.alphas.any():
+            return _iterate_first(rows, problem, tol, max_iter)
+        return fit_wide(rows, problem)
+    elif suits_refinement(rows, problem) and (fit := fit_by_refinement(rows, problem)):
+        return fit
+    return fit_tall(rows, problem)
+
+
+def require_narrow(features: Features, purpose: str) -> None:
+    if features.n_columns > MOST_GRAM_COLUMNS:
+        raise ValueError(
+            f"{purpose} holds a Gram matrix, and so takes at most {MOST_GRAM_COLUMNS} columns. "
+            f"X has {features.n_columns}."
+        )
+
+
+def _iterate_first(rows: Rows, problem: Problem, tol: float, max_iter: int | None) -> Fit:
+    """Where the Gram matrix fits, iteration gives way to it after costing about as much."""
+    features = rows.features
+    if max_iter or features.n_columns > MOST_GRAM_COLUMNS:
+        return fit_iteratively(rows, problem, tol, max_iter or DEFAULT_MAX_ITER)
+    cells = max(1, features.values.size)
+    direct_cost = (
+        4 * cells * passes.gram_effort(features) + features.n_columns**3 / 4
+    )  # exact, then eliminated
+    budget = USUAL_ITERATIONS + int(direct_cost / (cells * passes.score_effort(features, 1)))
+    fit = fit_iteratively(rows, problem, tol, min(budget, DEFAULT_MAX_ITER))
+    return fit if fit.converged else fit_tall(rows, problem)

@@ -1,0 +1,51 @@
+"""Least squares on a tall table: one pass for the sums, and a second only where their condition asks."""
+
+import numpy as np
+
+from fastml.backends.rows import Rows
+from fastml.linear_model import samples
+from fastml.linear_model.least_squares.normal_equations import (
+    SMALL_SIZE,
+    Solution,
+    keep_positive,
+    solve,
+    solve_quickly,
+)
+from fastml.linear_model.least_squares.problem import Fit, Problem
+from fastml.linear_model.least_squares.sums import Sums, measure, measure_exactly
+
+SMALL_WORK = 2e7  # rows × columns², up to which exact sums take under a millisecond
+
+
+def find_solutions(
+    rows: Rows, intercept: bool, alphas: set[float]
+) -> tuple[Sums, dict[float, Solution], int]:
+    """Solve under each penalty from the cheapest sums that are good enough. Also counts the passes."""
+    features, size = rows.features, 1 + rows.features.n_columns
+    is_small = size <= SMALL_SIZE and features.n_rows * size**2 <= SMALL_WORK
+    try_quickly = not (is_small or features.is_sparse)
+    if try_quickly:
+        sums = measure(rows, intercept, samples.glimpse(rows))
+        solutions = {alpha: solution for alpha in alphas if (solution := solve_quickly(sums, alpha))}
+        if len(solutions) == len(alphas):
+            return sums, solutions, 1
+    sums = measure_exactly(rows, intercept)
+    return sums, {alpha: solve(sums, alpha) for alpha in alphas}, 1 + try_quickly
+
+
+def fit_tall(rows: Rows, problem: Problem) -> Fit:
+    return _assemble(problem, *find_solutions(rows, problem.intercept, set(problem.alphas.tolist())))
+
+
+def fit_chunk(rows: Rows, problem: Problem, earlier: Sums | None) -> Fit:
+    """The fit to these rows and the earlier ones. There can be no second pass, so the first is exact."""
+    sums = measure_exactly(rows, problem.intercept, earlier)
+    return _assemble(problem, sums, {alpha: solve(sums, alpha) for alpha in set(problem.alphas.tolist())}, 1)
+
+
+def _assemble(problem: Problem, sums: Sums, solutions: dict[float, Solution], n_passes: int) -> Fit:
+    if problem.positive:
+        solutions = {alpha: keep_positive(solution) for alpha, solution in solutions.items()}
+    alphas = problem.alphas.tolist()
+    theta = np.array([solutions[alpha].theta[target] for target, alpha in enumerate(alphas)])
+    return Fit(theta, "cholesky", n_passes, rank=solutions[alphas[0]].rank, sums=sums)

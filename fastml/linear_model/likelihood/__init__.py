@@ -1,0 +1,1 @@
+"""Solvers for logistic regression. `fit` sets the problem up, and `routes` chooses among them."""

@@ -1,0 +1,105 @@
+"""Maximum likelihood for logistic regression: sets up the objective, and reads off the model."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml.backends.blas import one_blas_thread
+from fastml.backends.rows import Rows
+from fastml.linear_model import samples
+from fastml.linear_model.least_squares.normal_equations import shorten
+from fastml.linear_model.least_squares.tall import find_solutions
+from fastml.linear_model.likelihood import newton, routes
+from fastml.linear_model.likelihood.inference import Evidence, weigh_evidence
+from fastml.linear_model.likelihood.objective import Objective
+from fastml.linear_model.likelihood.stopping import Ending, Outcome, refuse_wild_values
+
+MOST_SUMMARISED_COLUMNS = 1000
+INFERENCE_TOL, MOST_POLISHING_STEPS = 1e-9, 100
+VANISHED_LOSS = 1e-9  # of the null model's: every row is on its own side
+WEIGHTLESS_LOG_ODDS = -1000  # of a class whose rows all have weight 0: its probability underflows to 0
+
+
+class Problem(NamedTuple):
+    class_totals: np.ndarray  # of the weights
+    l2: float
+    l1: float
+    intercept: bool
+    tol: float
+    max_iter: int
+
+
+class Fit(NamedTuple):
+    theta: np.ndarray
+    solver: str
+    iterations: int
+    ending: Ending
+    evidence: Evidence | None = None
+    loss_curve: list[float] | None = None
+
+
+@one_blas_thread()
+def maximise_likelihood(rows: Rows, problem: Problem, start: np.ndarray | None) -> Fit:
+    if problem.intercept and not problem.class_totals.all():
+        return _fit_weighed_classes(rows, problem)
+    n_columns = rows.features.n_columns
+    shift, free = np.zeros(1 + n_columns), np.ones(1 + n_columns, bool)
+    free[0] = problem.intercept
+    if problem.intercept:
+        shift[1:] = samples.exact_shift(samples.glimpse(rows).features.values)
+    objective = Objective(rows, shift, free, problem.class_totals, problem.l2, problem.l1)
+
+    if not objective.is_penalised and n_columns <= MOST_SUMMARISED_COLUMNS and routes.hessian_fits(objective):
+        return _fit_with_evidence(objective, problem, start)
+    guess = None if start is None else objective.adopt(start)
+    outcome = _diagnose(objective, routes.minimise(objective, guess, problem.tol, problem.max_iter))
+    return Fit(objective.unshift(outcome.theta), outcome.solver, outcome.iterations, outcome.ending)
+
+
+def _fit_with_evidence(objective: Objective, problem: Problem, start: np.ndarray | None) -> Fit:
+    """Sets redundant columns aside first, and ends on the Hessian of all rows, which a summary needs."""
+    without_labels = replace(objective.rows, alongside=(None, objective.rows.alongside[1]))
+    sums, solutions, _ = find_solutions(without_labels, problem.intercept, {0})
+    columns = solutions[0]
+    objective = replace(objective, free=columns.triangle.diagonal() != 0)
+    if not objective.free.any():
+        return Fit(np.zeros(objective.shape), newton.NAME, 0, Ending.CONVERGED)
+    if start is not None:  # fold each redundant column's coefficient into those that explain it
+        start = objective.adopt(start - start[:, 1:][:, ~objective.free[1:]] @ columns.null_space)
+
+    tol = min(problem.tol, INFERENCE_TOL)
+    outcome = _diagnose(objective, routes.minimise(objective, start, tol, problem.max_iter))
+    iterations = outcome.iterations
+    if outcome.ending is Ending.CONVERGED:
+        outcome = newton.newton(
+            objective, objective, objective.evaluate(outcome.theta), tol, MOST_POLISHING_STEPS
+        )
+    theta = shorten(objective.unshift(outcome.theta), columns.null_space)
+    evidence = (
+        None
+        if outcome.ending is Ending.UNFINISHED
+        else weigh_evidence(objective, outcome, theta, sums, columns)
+    )
+    return Fit(theta, outcome.solver, iterations, outcome.ending, evidence)
+
+
+def _diagnose(objective: Objective, outcome: Outcome) -> Outcome:
+    """Look for a cause in the data that the solver may have missed."""
+    if outcome.ending is Ending.UNFINISHED:
+        refuse_wild_values(objective)
+    vanished = not objective.is_penalised and outcome.value <= VANISHED_LOSS * objective.null_model[1]
+    return outcome._replace(ending=Ending.SEPARATED) if vanished else outcome
+
+
+def _fit_weighed_classes(rows: Rows, problem: Problem) -> Fit:
+    """A class with no weight has an intercept of −∞ at the optimum, so the others are fitted without it."""
+    weighed, (codes, weights) = problem.class_totals > 0, rows.alongside
+    new_codes = (np.cumsum(weighed, dtype=np.int32) - 1).clip(0)
+    is_binary = weighed.sum() == 2  # then two rows of θ share the log-odds, each half as long
+    problem = problem._replace(class_totals=problem.class_totals[weighed], l2=problem.l2 / (1 + is_binary))
+    fit = maximise_likelihood(replace(rows, alongside=(new_codes[codes], weights)), problem, None)
+    theta = np.zeros((len(weighed), fit.theta.shape[1]))
+    theta[weighed] = fit.theta * [[-0.5], [0.5]] if is_binary else fit.theta
+    theta[~weighed, 0] = WEIGHTLESS_LOG_ODDS - abs(theta[:, 0]).max()
+    return fit._replace(theta=theta, evidence=None)

@@ -1,0 +1,78 @@
+"""Smaller problems with the same optimum, for tables with many columns on which L-BFGS is slow."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from scipy import linalg
+
+from fastml.inputs import Features
+from fastml.linear_model import passes, samples
+from fastml.linear_model.likelihood.curvature import Factor
+from fastml.linear_model.likelihood.objective import Objective
+from fastml.linear_model.likelihood.stopping import Ending, Outcome
+
+Minimiser = Callable[[Objective, np.ndarray | None, float, int], Outcome]  # takes a guess, tol and max_iter
+Reduction = Callable[[Objective, Minimiser, float, int], Outcome]
+
+FIRST_WORKING_COLUMNS = 64
+MOST_WORKING_PARAMETERS = 2048
+ROUGH_TOL = 0.1  # enough while columns are still being added
+AGREEMENT = 0.1  # of tol, between the values that the two problems give a solution
+
+
+def solve_in_row_space(objective: Objective, minimise: Minimiser, tol: float, max_iter: int) -> Outcome:
+    """Without an L1 penalty the best coefficients are a combination of the rows.
+
+    So X may give way to any L with LLᵀ = XXᵀ, which has only as many columns as rows.
+    """
+    copy = samples.sample(objective.rows, objective.rows.features.n_rows)
+    X, n_rows = copy.features.values.astype(np.float64, copy=False), copy.features.n_rows
+    means = X.mean(axis=0) * objective.free[0]
+    X -= means
+    factor = Factor(passes.row_gram(X, objective.rows))
+    lower = factor.lower / factor.scales[:, None]
+    rows = replace(copy, features=Features(np.ascontiguousarray(lower)))
+    reduced = replace(objective, rows=rows, shift=np.zeros(1 + n_rows), free=objective.free[: 1 + n_rows])
+
+    outcome = minimise(reduced, None, tol, max_iter)
+    coef = linalg.solve_triangular(lower, outcome.theta[:, 1:].T, "T", lower=True).T @ X
+    theta = np.column_stack([outcome.theta[:, 0] + coef @ (objective.shift[1:] - means), coef])
+    value = objective.evaluate(theta).value
+    agrees = not objective.is_penalised or abs(value - outcome.value) <= AGREEMENT * tol * value
+    return Outcome(
+        theta, value, outcome.iterations, outcome.ending if agrees else Ending.UNFINISHED, outcome.solver
+    )
+
+
+def solve_on_working_sets(objective: Objective, minimise: Minimiser, tol: float, max_iter: int) -> Outcome:
+    """An L1 penalty leaves most columns out. Solve on a few, and add those whose slopes call for it.
+
+    Unfinished if the columns in use grow too many.
+    """
+    point, iterations, solver = objective.evaluate(objective.null_model[0]), 0, "lbfgs"
+    working = np.zeros(objective.shape[1], bool)
+    working[0] = True
+    round_tol = max(tol, ROUGH_TOL) if objective.steepest_slopes(point)[:, 1:].any() else tol
+    while True:
+        pulls = abs(objective.steepest_slopes(point)).max(axis=0) * ~working
+        if not pulls.any() and round_tol > tol:
+            round_tol = tol
+        elif not pulls.any():
+            return Outcome(point.theta, point.value, iterations, Ending.CONVERGED, solver)
+        n_used = np.count_nonzero(point.theta.any(axis=0))
+        strongest = np.argsort(-pulls)[: max(FIRST_WORKING_COLUMNS, n_used)]
+        working[strongest[pulls[strongest] > 0]] = True
+        terms = np.flatnonzero(working)
+        if len(terms) * len(point.theta) > MOST_WORKING_PARAMETERS:
+            break
+
+        rows = samples.some_columns(objective.rows, terms[1:] - 1)
+        reduced = replace(objective, rows=rows, shift=objective.shift[terms], free=objective.free[terms])
+        outcome = minimise(reduced, point.theta[:, terms], round_tol, max_iter - iterations)
+        theta = np.zeros(objective.shape)
+        theta[:, terms] = outcome.theta
+        point, iterations, solver = objective.evaluate(theta), iterations + outcome.iterations, outcome.solver
+        if outcome.ending is not Ending.CONVERGED:
+            break
+    return Outcome(point.theta, point.value, iterations, Ending.UNFINISHED, solver)
