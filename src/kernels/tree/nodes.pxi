@@ -1,12 +1,14 @@
 # A node while it grows: its rows, its share of each sorted column, and what is known about them.
 
-cdef extern from "pythread.h" nogil:
-    ctypedef void* PyThread_type_lock
-    int WAIT_LOCK
-    PyThread_type_lock PyThread_allocate_lock()
-    int PyThread_acquire_lock(PyThread_type_lock, int)
-    void PyThread_release_lock(PyThread_type_lock)
-    void PyThread_free_lock(PyThread_type_lock)
+cdef extern from * nogil:
+    """
+    #ifdef _MSC_VER
+    #define add_atomically _InterlockedExchangeAdd64
+    #else
+    #define add_atomically __sync_fetch_and_add
+    #endif
+    """
+    int64_t add_atomically(int64_t* counter, int64_t change)  # returns what it was before
 
 
 cdef enum:
@@ -64,9 +66,8 @@ cdef struct Summary:
     double tolerance  # gains closer than this differ by rounding alone
 
 
-# Memory of its own for a node that shares rows with its siblings, freed by the last descendant.
+# Memory for a subtree whose rows or items do not fit in its parent's. The last node to use it frees it.
 cdef struct Store:
-    PyThread_type_lock lock
     int64_t users
 
 
@@ -107,19 +108,12 @@ cdef Rows rows_from(Rows rows, Py_ssize_t place, Py_ssize_t n_outputs) noexcept 
 cdef Store* create_store(size_t size) except NULL nogil:
     """A store with one user, followed in memory by `size` bytes."""
     cdef Store* store = <Store*>allocate(sizeof(Store) + size)
-    store[0] = Store(PyThread_allocate_lock(), 1)
+    store.users = 1
     return store
 
 
-cdef void count_user(Store* store, int change) noexcept nogil:
-    if store == NULL:
-        return
-    PyThread_acquire_lock(store.lock, WAIT_LOCK)
-    store.users += change
-    cdef bint unused = store.users == 0
-    PyThread_release_lock(store.lock)
-    if unused:
-        PyThread_free_lock(store.lock)
+cdef inline void count_user(Store* store, int change) noexcept nogil:
+    if store and add_atomically(&store.users, change) + change == 0:
         free(store)
 
 
