@@ -100,7 +100,7 @@ class Chooser:
         return build_tree(self.X[rows], self.leaf_size, self.threads)
 
     def _repays(self, saving: float) -> bool:
-        return saving * QUERIES_PER_ROW * len(self.X) > costs.indexing(self.X)
+        return saving * QUERIES_PER_ROW * len(self.X) > costs.indexing(self.X) + PROBES * self.plain_cost
 
     def _hopeful_screens(self) -> dict[type, float]:
         """The code types worth trying, each with the least that it could cost."""

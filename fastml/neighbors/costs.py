@@ -21,7 +21,7 @@ STEEPEST_GROWTH = (
 
 
 def indexing(X: np.ndarray) -> float:
-    """Of building and probing an index, once."""
+    """Of building an index, once."""
     return 100_000 + 2.5 * X.size
 
 

@@ -47,7 +47,7 @@ class Index(NamedTuple):
         """Find each query's k neighbours, and keep only their summary."""
         blocks = self.blocks(queries, k, n_jobs)
         if len(blocks) == 1:
-            return summary(*self.nearest(queries, blocks[0], k))
+            return list(map(np.ascontiguousarray, summary(*self.nearest(queries, blocks[0], k))))
         outputs: list[np.ndarray] = []
         lock = threading.Lock()
 
@@ -95,8 +95,7 @@ class Index(NamedTuple):
             others = rows != np.arange(block.start, block.stop)[:, None]
             others[others.all(axis=1), -1] = False  # earlier duplicates have crowded the row itself out
             distances, rows = distances[others].reshape(-1, k), rows[others].reshape(-1, k)
-        distances, rows = np.ascontiguousarray(distances), np.ascontiguousarray(rows)
-        if largest_magnitude(distances.ravel()) == np.inf:
+        if largest_magnitude(distances[:, -1].ravel()) == np.inf:
             self._refuse_missing_neighbors(k, lists.counts.min())
         return distances, rows
 
@@ -119,6 +118,7 @@ class Index(NamedTuple):
                 f"{k} neighbors per samples are required, but some samples have only {fewest} stored in the "
                 "precomputed graph. Lower n_neighbors, or compute the graph with more."
             )
+        Features(self.route.X).require_finite()  # it may have been changed since the fit
         raise ValueError("The distances to some neighbors overflow float64. Scale X down.")
 
 

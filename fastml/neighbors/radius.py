@@ -16,7 +16,7 @@ from fastml.kernels.neighbors.shortlist import (
 )
 from fastml.neighbors.index import MOST_BLOCK_CELLS, Index
 
-FIRST_PLACES = 256
+FIRST_PLACES = 256  # enough for most queries, so that few are searched twice
 
 
 class Ragged(NamedTuple):

@@ -138,6 +138,17 @@ def test_a_bad_last_cell_is_named_and_spoils_nothing(form, value, name, rng):
     assert_exact(model, X, X[-3:], 5)
 
 
+@pytest.mark.parametrize("route", ["plain", "int8", "int16"])
+@pytest.mark.parametrize("k", [5, 300])
+def test_training_rows_spoiled_after_the_fit_are_named(route, k, rng):
+    X = rng.normal(size=(1000, 4))
+    model = fitted(X, route)
+    X[:] = np.nan
+    for queries in [None, np.ones((3, 4))]:
+        with pytest.raises(ValueError, match="contains NaN"):
+            model.kneighbors(queries, k)
+
+
 @pytest.mark.parametrize("weights", [np.zeros_like, lambda d: d[:, :1], lambda d: d + np.inf])
 def test_bad_weights_from_a_function(weights):
     with pytest.raises(ValueError, match="'weights'"):
