@@ -52,7 +52,7 @@ def assert_as_good(model, best, X, y, weights=None, **penalty):
 def test_matches_scikit_learns_optimum(form, n_classes, parameters, rng):
     (X, y), weights = classification(rng, 400, 6, n_classes), rng.random(400)
     ours, theirs = (
-        LogisticRegression(tol=1e-12, **parameters).fit(FORMS[form](X), y, weights),
+        LogisticRegression(tol=1e-10, **parameters).fit(FORMS[form](X), y, weights),
         peer_optimum(X, y, weights, **parameters),
     )
     assert_allclose(theta_of(ours), theta_of(theirs), atol=1e-6)

@@ -19,6 +19,7 @@ GOOD_CONTRACTION = 0.05  # of the promised fall, from one step to the next
 CHEAP_HESSIAN = 6  # in passes: one this cheap is replaced as soon as it overshoots
 FAR_TOO_LONG = 0.2  # a step of which less than this could be taken
 LEAST_RESTRAINT, MOST_RESTRAINT = 1e-9, 1e6
+TIGHT_TOL = 1e-7  # below this the last step takes a new Hessian, which doubles the digits of θ
 LEAST_TOL = 1e-9  # that rounding is sure to allow
 
 
@@ -98,6 +99,8 @@ class _Search:
             self.model, self.restraint, self.was_flat_if_restrained = None, 0, True
         elif model.has_lost_a_term() and not (self.is_sampled or self.objective.is_penalised):
             return Ending.SEPARATED
+        elif self.tol < TIGHT_TOL and model.steps_taken and not self.is_sampled:
+            self.model = None
         elif model.is_trusted(point, step, negligible(self.objective, point, self.tol)):
             if not self.is_sampled:  # only another pass could vouch for a sample's step
                 self.point = point._replace(
