@@ -22,7 +22,7 @@ ROW_STEP = 16  # rows are taken in multiples of this, which is whole vectors at 
 EQUAL_WEIGHTS = np.empty(0)
 
 # Rows that a kernel works on at once: as many as stay in the first or second level of cache.
-ROW_MAJOR_BYTES, COLUMN_MAJOR_BYTES, MOST_ROWS = 16_000, 500_000, 1024
+ROW_MAJOR_BYTES, COLUMN_MAJOR_BYTES, MOST_ROWS = 12_000, 500_000, 1024
 SPARSE_ROWS = 128
 GRAM_ROWS = 64  # also bounds the rounding error of the exact sums
 DEEP_GRAM_ROWS = 256  # where adding a tile to the totals is dear: it converts them, or they are out of cache

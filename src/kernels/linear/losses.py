@@ -39,9 +39,8 @@ class ClassSpace(NamedTuple):
 
 
 @formula
-def _row_weights(weights: Array, row: Block, stop: Block) -> Block:
-    """One vector of weights, zero from `stop` on."""
-    vector = zeros(np.float64)
+def _row_weights(vector: Block, weights: Array, row: Block, stop: Block) -> Block:
+    """The weights from `row` on, and zeros from `stop` on."""
     given = branch(weights.shape[0] == 0, lambda: vector + 1, lambda: load_clipped(vector, weights, row))
     return where(columns(vector) < stop - row, given, 0)
 
@@ -78,12 +77,12 @@ def add_gradient(
 
     For float y the loss is half the squared error; for integer y, of 0 or 1, it is the logistic loss.
     """
-    vector = losses = errors = zeros(np.float64)
+    vector = losses = errors = zeros(np.float64, 1, 2)  # two at once, to overlap their long chains of steps
     for start in range(0, len(y), len(scores)):
         stop = min(start + len(scores), len(y))
-        find_scores(X, start, stop, theta, scores)
+        find_scores(X, start, stop, theta, scores, True)
         for row in range(start, stop, width(vector)):
-            weight = _row_weights(weights, row, stop)
+            weight = _row_weights(vector, weights, row, stop)
             loss, error = _loss_and_error(load(vector, scores, row - start), y, row)
             error = _weigh(weight, error)
             store(scores, row - start, error)
@@ -148,7 +147,7 @@ def add_softmax_gradient(
         find_class_scores(X, start, stop, theta, space.panel, space.scores)
         copy_transposed(space.scores, space.turned)
         for row in range(start, stop, width(vector)):
-            labels, weight = load_clipped(vector, y, row), _row_weights(weights, row, stop)
+            labels, weight = load_clipped(vector, y, row), _row_weights(vector, weights, row, stop)
             losses += _softmax_errors(space.turned, row - start, labels, weight, error_sums)
         copy_transposed(space.turned, space.scores)
         add_class_slopes(X, start, stop, space.scores, space.panel, slopes)

@@ -4,8 +4,7 @@ With one θ, X is read where it lies, along whichever axis is adjacent in memory
 swaps the roles of `_add_dots` and `_add_combination`. All arithmetic is in float64.
 """
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 
 from fastml.kernels.linear.tables import (
     Csr,
+    as_bytes,
     by_layout,
     load_ends,
     load_lines,
@@ -20,7 +20,7 @@ from fastml.kernels.linear.tables import (
     prefetch_rows,
     some_lines,
 )
-from fastml.kernels.tile import multiply
+from fastml.kernels.tile import CACHE_LINE_BYTES, multiply
 from fastml.kernels.vector import (
     Array,
     Block,
@@ -30,7 +30,6 @@ from fastml.kernels.vector import (
     formula,
     full,
     load,
-    maximum,
     prefetch,
     repeat,
     row_totals,
@@ -38,46 +37,59 @@ from fastml.kernels.vector import (
     square_zeros,
     stack,
     store,
+    when,
     zeros,
 )
 
-BYTES_AHEAD_OF_ROWS, BYTES_AHEAD_IN_COLUMNS = 8192, 768  # how far to prefetch
+BYTES_AHEAD_IN_COLUMNS = 768  # how far to prefetch
 STORED_CELLS_AHEAD = 512
 CELLS_A_STEP = 4
 CLASS_TILE_ROWS = 8  # sums in flight: enough to hide the latency of a multiply-add
 
 
-def _along(lines: Array, first: Block, step: Callable, state: Block, ahead: Any) -> Block:
-    """Walk along a square's worth of lines, calling `state = step(square, position, state)`."""
-    vector, length = zeros(np.float64), lines.shape[1]
-    chosen = some_lines(lines, first, vector.lanes)
+# Called at each step along some lines with them, the index of the first, and the position along them.
+Prefetcher = Callable[[list[Array], Block, Block], None] | None
+
+
+def _squares(lines: Array) -> Iterator[tuple[Block, list[Array]]]:
+    """Yields each square's worth of lines, and where it starts. The loop's body is compiled twice."""
+    lanes, count = zeros(np.float64).lanes, lines.shape[0]
+    whole = count & -lanes
+    for first in span(0, whole, lanes):
+        yield first, [lines[first:][r] for r in range(lanes)]
+    with when(whole < count):
+        yield whole, some_lines(lines, whole, lanes)
+
+
+def _along(lines: list[Array], step: Callable, state: Block, meanwhile: Prefetcher, first: Block) -> Block:
+    """Walk along the lines, calling `state = step(square, position, state)`."""
+    vector, length = zeros(np.float64), lines[0].shape[0]
 
     def advance(read: Callable, at: Block, state: Block) -> Block:
-        if ahead is not None:
-            for line in chosen:
-                prefetch(replace(line, strides=(1,)), at * line.dtype.itemsize + ahead)
-        return step(read(vector, chosen, at), at, state)
+        if meanwhile:
+            meanwhile(lines, first, at)
+        return step(read(vector, lines, at), at, state)
 
-    state = repeat(
-        length // vector.lanes, lambda k, state: advance(load_lines, k * vector.lanes, state), state
-    )
-    rest = length & -vector.lanes
+    def advance_whole(k: Block, state: Block) -> Block:
+        return advance(load_lines, k * vector.lanes, state)
+
+    state, rest = repeat(length // vector.lanes, advance_whole, state), length & -vector.lanes
     return branch(rest < length, lambda: advance(load_ends, rest, state), lambda: state)
 
 
-def _add_dots(lines: Array, factors: Array, out: Array, ahead: Any = None) -> None:
+def _add_dots(lines: Array, factors: Array, out: Array, meanwhile: Prefetcher) -> None:
     """out += lines @ factors."""
     vector = zeros(np.float64)
 
     def add_products(square: Block, at: Block, sums: Block) -> Block:
         return fma(square, load(vector, factors, at), sums)
 
-    for first in span(0, lines.shape[0], vector.lanes):
-        sums = _along(lines, first, add_products, square_zeros(vector), ahead)
+    for first, chosen in _squares(lines):
+        sums = _along(chosen, add_products, square_zeros(vector), meanwhile, first)
         store(out, first, load(vector, out, first) + row_totals(sums))
 
 
-def _add_combination(lines: Array, factors: Array, out: Array, ahead: Any = None) -> None:
+def _add_combination(lines: Array, factors: Array, out: Array, meanwhile: Prefetcher) -> None:
     """out += factors @ lines. `factors` is padded with zeros to whole vectors."""
     vector = zeros(np.float64)
 
@@ -85,13 +97,43 @@ def _add_combination(lines: Array, factors: Array, out: Array, ahead: Any = None
         store(out, at, load(vector, out, at) + add_rows(square * spread))
         return spread
 
-    for first in span(0, lines.shape[0], vector.lanes):
+    for first, chosen in _squares(lines):
         spread = stack([full(vector, factors[first + r]) for r in range(vector.lanes)])
-        _along(lines, first, add_products, spread, ahead)
+        _along(chosen, add_products, spread, meanwhile, first)
+
+
+def _prefetch_along(distance: Any) -> Prefetcher:
+    """Asks for what lies so many bytes further along each line."""
+
+    def ask(lines: list[Array], _: Block, at: Block) -> None:
+        for line in lines:
+            prefetch(as_bytes(line), at * line.dtype.itemsize + distance)
+
+    return ask
+
+
+def _prefetch_following(rows: Array, part: int, parts: int) -> Prefetcher:
+    """Asks for one part of as many rows again, in order, as these are walked.
+
+    Shared between the two products, this keeps memory busy throughout.
+    """
+    size, lanes = rows.shape[0] * rows.strides[0], zeros(np.float64).lanes
+    if not isinstance(rows.strides[1], int):  # there may be gaps between the rows
+        return None if part else _prefetch_along(size)
+
+    def ask(_: list[Array], first: Block, at: Block) -> None:
+        walked = first * rows.strides[0] + at * (lanes * rows.dtype.itemsize)
+        ahead = size + ((size * part + walked) >> (parts - 1))
+        for offset in range(0, lanes * lanes * rows.dtype.itemsize // parts, CACHE_LINE_BYTES):
+            prefetch(as_bytes(rows), ahead + offset)
+
+    return ask
 
 
 @formula
-def find_scores(X: Array | Csr, start: Block, stop: Block, theta: Array, scores: Array) -> None:
+def find_scores(
+    X: Array | Csr, start: Block, stop: Block, theta: Array, scores: Array, slopes_follow: bool = False
+) -> None:
     """scores[i] = (X[start + i], 1)·θ. θ is padded with zeros to whole vectors, then the intercept."""
     vector, intercept = zeros(np.float64), theta[theta.shape[0] - 1]
     if isinstance(X, Csr):
@@ -103,8 +145,8 @@ def find_scores(X: Array | Csr, start: Block, stop: Block, theta: Array, scores:
         store(scores, at, full(vector, intercept))
     by_layout(
         X,
-        lambda: _add_dots(rows, theta, scores, maximum(BYTES_AHEAD_OF_ROWS, vector.lanes * X.strides[0])),
-        lambda: _add_combination(rows.T, theta, scores, BYTES_AHEAD_IN_COLUMNS),
+        lambda: _add_dots(rows, theta, scores, _prefetch_following(rows, 0, 1 + slopes_follow)),
+        lambda: _add_combination(rows.T, theta, scores, _prefetch_along(BYTES_AHEAD_IN_COLUMNS)),
     )
 
 
@@ -142,7 +184,11 @@ def add_slopes(X: Array | Csr, start: Block, stop: Block, errors: Array, slopes:
                 slopes[column] = fma(cells[i], error, slopes[column])
         return
     rows = X[start:stop]
-    by_layout(X, lambda: _add_combination(rows, errors, slopes), lambda: _add_dots(rows.T, errors, slopes))
+    by_layout(
+        X,
+        lambda: _add_combination(rows, errors, slopes, _prefetch_following(rows, 1, 2)),
+        lambda: _add_dots(rows.T, errors, slopes, None),
+    )
 
 
 @formula

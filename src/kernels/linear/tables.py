@@ -60,9 +60,14 @@ def load_ends(vector: Block, lines: list[Array], at: Block) -> Block:
     return stack([load_clipped(vector, line, at) for line in lines])
 
 
+def as_bytes(array: Array) -> Array:
+    """The memory from the array's start on, indexed by byte."""
+    return replace(array, strides=(1,))
+
+
 def _prefetch_at(X: Array, row: Block, offset: Block) -> None:
     """Ask for the cache line so many bytes after a row's start, or the next if X is not aligned to them."""
-    prefetch(replace(X, strides=(X.strides[0], 1)), (row, offset + (CACHE_LINE_BYTES - 1)))
+    prefetch(as_bytes(X[row:]), offset + (CACHE_LINE_BYTES - 1))
 
 
 def prefetch_columns(X: Array, start: Block, depth: Block, share: Block) -> Callable[[Block], None]:
