@@ -66,9 +66,9 @@ class Coefficients(NamedTuple):
     n_scores: int
 
 
-def prepare(coef: np.ndarray, intercept: Any, n_columns: int) -> Coefficients:
+def prepare(coef: np.ndarray, intercept: Any) -> Coefficients:
     """`coef` has a row for each score, or is that row itself."""
-    n_scores = len(coef) if coef.ndim == 2 else 1
+    n_scores, n_columns = coef.shape if coef.ndim == 2 else (1, len(coef))
     if n_scores == 1:
         padded = np.zeros(1 + round_up(n_columns, LANES))
         padded[:n_columns], padded[-1:] = coef, intercept
@@ -79,7 +79,7 @@ def prepare(coef: np.ndarray, intercept: Any, n_columns: int) -> Coefficients:
 
 
 def prepare_theta(theta: np.ndarray) -> Coefficients:
-    return prepare(theta[:, 1:], theta[:, 0], theta.shape[1] - 1)
+    return prepare(theta[:, 1:], theta[:, 0])
 
 
 def _class_space(X: Any, n_scores: int) -> losses.ClassSpace:

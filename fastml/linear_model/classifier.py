@@ -46,7 +46,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
 
     def _score_classes(self, X: Any, finish: Finish) -> np.ndarray:
         features = self._read_query(X)
-        out = np.empty((features.n_rows, len(self.classes_)), self._float_dtype(features))
+        out = np.empty((features.n_rows, max(2, self.coef_.shape[0])), self._float_dtype(features))
         return self._score_rows(features, finish, out)
 
     def _write_labels(self, z: np.ndarray, out: np.ndarray) -> None:

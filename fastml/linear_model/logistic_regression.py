@@ -1,11 +1,11 @@
 """LogisticRegression."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from fastml.alerts import warn
 from fastml.backends.rows import Rows
 from fastml.inputs import encode_labels, read_features, read_target, read_weights, weigh_classes
 from fastml.linear_model.classifier import LinearClassifier
@@ -165,7 +165,7 @@ class LogisticRegression(LinearClassifier):
         if fit.ending is Ending.UNFINISHED:
             warn_unconverged(fit.solver, fit.iterations)
         elif fit.ending is Ending.SEPARATED:
-            warnings.warn(SEPARATION, ConvergenceWarning, stacklevel=2)
+            warn(SEPARATION, ConvergenceWarning)
         return self._adopt(
             features.n_columns,
             features.names,
@@ -211,7 +211,7 @@ class LogisticRegression(LinearClassifier):
         strength, ratio = 1 / self.C if self.alpha is None else self.alpha, self.l1_ratio or 0
         if self.penalty is None:
             if strength not in (0, 1):
-                warnings.warn("Setting penalty=None will ignore the C and l1_ratio parameters", stacklevel=3)
+                warn("Setting penalty=None will ignore the C and l1_ratio parameters", UserWarning)
             strength = 0
         elif self.penalty == "elasticnet" and self.l1_ratio is None:
             raise ValueError("l1_ratio must be specified when penalty is elasticnet.")

@@ -1,6 +1,5 @@
 """What the linear estimators share."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
+from fastml.alerts import warn
 from fastml.backends.rows import LEAST_BLOCK_WORK, Rows
 from fastml.backends.threads import count_threads
 from fastml.base import Estimator
@@ -44,7 +44,10 @@ class LinearModel(Estimator):
         return features.dtype if self.coef_.dtype == np.float32 else np.dtype(np.float64)
 
     def _score_rows(self, features: Features, finish: Finish, out: np.ndarray) -> np.ndarray:
-        theta = blocks.prepare(self._dense_coef(), self.intercept_, features.n_columns)
+        coef = self._dense_coef()
+        if coef.shape[-1] != features.n_columns:
+            raise ValueError(f"coef_ has {coef.shape[-1]} columns, but X has {features.n_columns}.")
+        theta = blocks.prepare(coef, self.intercept_)
 
         def run(X: Any, results: np.ndarray) -> bool:
             scores, finite = blocks.scores(X, theta)
@@ -57,7 +60,7 @@ class LinearModel(Estimator):
             finite = all(self._rows(features, out).each(run, passes.score_effort(features, theta.n_scores)))
         if not finite:
             features.require_finite()
-            raise ValueError("X holds values so large that the model's scores overflow float64.")
+            raise ValueError("The scores overflow float64: X, or the model's coefficients, are too large.")
         return out
 
 
@@ -73,9 +76,8 @@ def copy_scores(scores: np.ndarray, out: np.ndarray) -> None:
 
 
 def warn_unconverged(solver: str, iterations: int) -> None:
-    warnings.warn(
+    warn(
         f"The {solver} solver stopped after {iterations} iterations, short of the optimum that tol asks for. "
         "If that was max_iter, raise it.",
         ConvergenceWarning,
-        stacklevel=3,
     )

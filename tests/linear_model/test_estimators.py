@@ -79,3 +79,20 @@ def test_inputs_are_left_alone(model, shape, rng):
     clone(model).fit(*arguments)
     for array, copy in zip(arguments, copies, strict=True):
         assert_array_equal(array, copy)
+
+
+@pytest.mark.parametrize("size", [1e-80, 1e80])
+@pytest.mark.parametrize("model", [LinearRegression(), LogisticRegression(C=np.inf)], ids=str)
+def test_only_the_ratios_of_weights_count_without_a_penalty(model, size, rng):
+    (X, y), weights = classification(rng, 130_000, 40), rng.random(130_000)
+    usual, extreme = (clone(model).fit(X.astype(np.float32), y, weights * unit) for unit in (1, size))
+    assert_allclose(theta_of(extreme), theta_of(usual), rtol=1e-5, atol=1e-7)
+
+
+@every_model
+def test_coefficients_edited_to_another_width_are_refused(model, rng):
+    X, y = classification(rng, 30, 3)
+    model = clone(model).fit(X, y)
+    model.coef_ = model.coef_[..., :1]
+    with pytest.raises(ValueError, match="coef_ has 1 columns"):
+        model.predict(X)

@@ -86,7 +86,8 @@ def _add_gram(X: Array, Y: Array, roots: Array, space: Workspace, gram: Array) -
     for panel, following in _panels(X, Y, roots, space):
         for column in span(0, size, strip):
             for tile in span(column // TILE_ROWS, (size + TILE_ROWS - 1) // TILE_ROWS):
-                meanwhile = prefetch_columns(X, following, panel.shape[0], where(column == 0, tile, size))
+                share = where(column == 0, tile, size)  # the first strip's tiles fetch all the next rows
+                meanwhile = prefetch_columns(X, following, panel.shape[0], share)
                 _add_tile(panel, tile * TILE_ROWS, column, gram, meanwhile, TILE_VECTORS)
 
 
@@ -146,9 +147,8 @@ def _add_exact_gram(X: Array, Y: Array, roots: Array, space: Workspace, norms: A
             store(norms, column, _column_norms(panel, column))
         for row in span(0, size, TILE_ROWS):
             for column in span(0, row + TILE_ROWS, width(zeros(panel))):
-                meanwhile = prefetch_columns(
-                    X, following, panel.shape[0], where(column == 0, row // TILE_ROWS, size)
-                )
+                share = where(column == 0, row // TILE_ROWS, size)
+                meanwhile = prefetch_columns(X, following, panel.shape[0], share)
                 _add_exact_tile(panel, norms, row, column, sums, meanwhile)
 
 

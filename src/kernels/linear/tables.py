@@ -89,12 +89,11 @@ def prefetch_columns(X: Array, start: Block, depth: Block, share: Block) -> Call
 
 def prefetch_rows(X: Array, start: Block, count: int) -> Callable[[Block], None]:
     """A function that, as k runs over the columns, asks for a few rows from `start` on."""
-    column_stride = X.strides[1]
-    step = (
-        count * column_stride
-        if isinstance(column_stride, int)
-        else where(column_stride == X.dtype.itemsize, count * column_stride, column_stride)
-    )
+    step = X.strides[1]
+    if isinstance(step, int):
+        step *= count
+    else:
+        step *= where(step == X.dtype.itemsize, count, 1)
     return lambda k: _prefetch_at(X, start, k * step)
 
 
@@ -116,10 +115,8 @@ def pack(rows: Array, shift: Array | None, factors: Array | None, panel: Array) 
     def copy() -> None:
         whole = n_columns & -vector.lanes
         for row in span(0, n_rows, ROWS_COPIED_TOGETHER):
-            lines, factor = (
-                some_lines(rows, row, ROWS_COPIED_TOGETHER),
-                factors_from(row, ROWS_COPIED_TOGETHER),
-            )
+            lines = some_lines(rows, row, ROWS_COPIED_TOGETHER)
+            factor = factors_from(row, ROWS_COPIED_TOGETHER)
             for column in span(0, whole, vector.lanes):
                 put(load_lines(vector, lines, column), row, column, factor)
             put(load_ends(vector, lines, whole), row, whole, factor)
@@ -127,13 +124,11 @@ def pack(rows: Array, shift: Array | None, factors: Array | None, panel: Array) 
     def turn() -> None:
         whole = n_rows & -vector.lanes
         for column in span(0, n_columns + 1, vector.lanes):
-            lines, inside = some_lines(rows.T, column, vector.lanes), columns(vector) < n_columns - column
+            lines = some_lines(rows.T, column, vector.lanes)
+            inside = columns(vector) < n_columns - column
             for row in span(0, n_rows, vector.lanes):
-                square = branch(
-                    row < whole,
-                    partial(load_lines, vector, lines, row),
-                    partial(load_ends, vector, lines, row),
-                )
+                loads = (partial(read, vector, lines, row) for read in (load_lines, load_ends))
+                square = branch(row < whole, *loads)
                 put(where(inside, transpose(square), 0), row, column, factors_from(row, vector.lanes))
 
     by_layout(rows, copy, turn)
