@@ -5,9 +5,10 @@ it all reference counting. Callers pass in the buffers. Kernels are module-level
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar, cast
 
-from numba import njit, types
+from numba import njit, typeof, types
 from numba.core.registry import CPUDispatcher
 
 from fastml.kernels.cache import KernelCache
@@ -52,3 +53,9 @@ def routine(function: Function) -> Function:
 def inline(function: Function) -> Function:
     """A step merged into each caller, so that the vectors it takes and returns stay in registers."""
     return njit(function, no_cpython_wrapper=True, forceinline=True, **POLICY)
+
+
+def bind(function: Any, *arguments: Any) -> Callable[[], Any]:
+    """A kernel's call on these very buffers, to repeat without the microseconds spent finding their types."""
+    signature = tuple(_general_form(typeof(argument)) for argument in arguments)
+    return partial(function.compile(signature), *arguments)
