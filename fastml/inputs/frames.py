@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 import narwhals as nw
 import numpy as np
 
+PLAIN_POLARS = {"Float64", "Float32", "Int64", "Int32", "Int16", "Int8", "UInt32", "UInt16", "UInt8"}
 ENCODING_ADVICE = (
     "Encode it first: make_pipeline(make_column_transformer((OneHotEncoder(), [{column!r}]), "
     "remainder='passthrough'), model)."
@@ -12,7 +13,9 @@ ENCODING_ADVICE = (
 
 
 def plain_numbers(X: Any) -> np.ndarray | None:
-    """The values of a pandas frame of NumPy numbers, without the time that narwhals spends on each column."""
+    """The values of a frame of NumPy's kinds of number, without the time that narwhals spends on a column."""
+    if nw.dependencies.is_polars_dataframe(X):
+        return X.to_numpy() if len(X) and set(map(str, set(X.dtypes))) <= PLAIN_POLARS else None
     if not nw.dependencies.is_pandas_dataframe(X):
         return None
     dtypes = set(X.dtypes)
@@ -28,11 +31,8 @@ def as_frame(X: Any) -> nw.DataFrame | None:
 
 def column_names(frame: Any) -> np.ndarray | None:
     """The names to hold later input to; as in scikit-learn, only strings count as names."""
-    names = (
-        np.fromiter(frame.columns, object)
-        if isinstance(frame, nw.DataFrame)
-        else frame.columns.to_numpy(object, copy=True)
-    )
+    columns = frame.columns
+    names = np.fromiter(columns, object) if isinstance(columns, list) else columns.to_numpy(object, copy=True)
     named = [isinstance(name, str) for name in names]
     if any(named) and not all(named):
         raise TypeError(

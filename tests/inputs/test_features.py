@@ -29,6 +29,7 @@ FORMS = {
     "object column": pd.DataFrame(COLUMNS).astype({"a": object}),
     "sparse columns": pd.DataFrame(COLUMNS).astype(pd.SparseDtype(float, 0)),
     "polars": pl.DataFrame(COLUMNS).cast({"a": pl.Int8, "b": pl.Boolean}),
+    "plain polars": pl.DataFrame(COLUMNS).cast({"a": pl.Int32, "b": pl.Float32}),
     "arrow": pa.table(COLUMNS),
 }
 
