@@ -1,5 +1,6 @@
 """What every tree estimator shares: reading rows, walking them down, and predicting classes."""
 
+from collections.abc import Sized
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,12 @@ from fastml.tree.problem import Sample
 from fastml.tree.structure import Tree
 from fastml.tree.tables import Categories, Table, read_rows
 
-SEQUENCE = Rule(
-    lambda value: hasattr(value, "__len__") and not isinstance(value, str | dict | set), "a sequence"
-)
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, Sized) and np.iterable(value) and not isinstance(value, str | dict | set)
+
+
+SEQUENCE = Rule(_is_sequence, "a sequence")
 CATEGORICAL_FEATURES = one_of("from_dtype") | SEQUENCE | NONE
 
 
@@ -89,8 +93,7 @@ class TreeClassifier(ClassifierMixin, TreeEstimator):
     def predict_proba(self, X: Any, check_input: bool = True) -> Any:
         """Return class shares of shape (n_samples, n_classes); a list of them for several outputs."""
         table = self._read_rows(X)
-        shares = np.zeros((table.n_rows, self.tree_.n_slots))
-        self.tree_.walk(table, self.n_jobs, shares)
+        shares = self.tree_.shares(table, self.n_jobs)
         return shares if self.n_outputs_ == 1 else np.hsplit(shares, self.n_classes_.cumsum()[:-1])
 
     def predict_log_proba(self, X: Any) -> Any:
@@ -107,17 +110,7 @@ def read_labels(
     outputs = read_target(y, table.n_rows, several).reshape(table.n_rows, -1).T
     classes, codes = zip(*map(encode_labels, outputs), strict=True)
     weights = read_weights(sample_weight, table.n_rows)
-    if not isinstance(class_weight, list):
-        if isinstance(class_weight, dict) and len(outputs) > 1:
-            raise ValueError(
-                "For multi-output, class_weight should be a list of dicts, or the string 'balanced'."
-            )
-        class_weight = [class_weight] * len(outputs)
-    if len(class_weight) != len(outputs):
-        raise ValueError(
-            "For multi-output, number of elements in class_weight should match number of outputs."
-        )
-    for output in zip(class_weight, classes, codes, strict=True):
+    for output in zip(_for_each_output(class_weight, len(outputs)), classes, codes, strict=True):
         if (factors := weigh_classes(*output, None)) is not None:
             weights = read_weights(factors if weights is None else weights * factors, table.n_rows)
 
@@ -127,3 +120,15 @@ def read_labels(
         return sample, {"classes_": classes[0], "n_classes_": len(classes[0])}
     slots = np.column_stack(codes) + to_bounds(n_classes)[:-1].astype(np.int32)
     return Sample(table, slots, weights, n_classes), {"classes_": list(classes), "n_classes_": n_classes}
+
+
+def _for_each_output(class_weight: Any, n_outputs: int) -> list:
+    if not isinstance(class_weight, list):
+        if isinstance(class_weight, dict) and n_outputs > 1:
+            raise ValueError("For multi-output, class_weight should be a list of dicts, or 'balanced'.")
+        return [class_weight] * n_outputs
+    if not all(isinstance(factors, dict) for factors in class_weight):
+        raise ValueError(f"A list as class_weight must hold a dict for each output. Got {class_weight!r}.")
+    if len(class_weight) != n_outputs:
+        raise ValueError(f"class_weight has {len(class_weight)} dicts, but y has {n_outputs} outputs.")
+    return class_weight

@@ -10,13 +10,14 @@ from fastml.kernels.tree.walk import CASE, ErrorPruner
 from fastml.parameters import BOOLEAN, N_JOBS, integer, number
 from fastml.tree.base import CATEGORICAL_FEATURES, TreeClassifier, read_labels
 from fastml.tree.growth import grow
-from fastml.tree.nodes import NONE, Nodes, assemble, merge_records
+from fastml.tree.nodes import NONE, Nodes, Records, assemble
 from fastml.tree.problem import Limits, Plan, Sample
 from fastml.tree.pruning import cut_below
 from fastml.tree.structure import Tree
-from fastml.tree.tables import read_table
+from fastml.tree.tables import Table, read_table
 
 LEAST_IMPROVEMENT = 1e-3  # a subtree must save this much weight of training errors
+SHARES_AT_ONCE = 1 << 22  # bounds the memory of `predict`, however many classes there are
 
 
 class C45Classifier(TreeClassifier):
@@ -115,8 +116,16 @@ class C45Classifier(TreeClassifier):
 
     def predict(self, X: Any, check_input: bool = True) -> np.ndarray:
         """Return each row's most probable class, the first of equals."""
-        shares = self.predict_proba(X)
-        return self.classes_.take(shares.argmax(axis=1))
+        table = self._read_rows(X)
+        tree = self.tree_
+        reached = tree.walk(table, self.n_jobs)
+        winners = tree.majority[0].take(reached)
+        stopped = np.flatnonzero(tree.nodes.column.take(reached) != NONE)  # several leaves may answer these
+        step = SHARES_AT_ONCE // (tree.n_slots + table.n_columns) + 1
+        for start in range(0, len(stopped), step):
+            rows = stopped[start : start + step]
+            winners[rows] = tree.shares(Table(table.values[rows]), self.n_jobs).argmax(axis=1)
+        return self.classes_.take(winners)
 
     def _prune(self, nodes: Nodes, sample: Sample) -> Nodes:
         table = sample.table
@@ -130,9 +139,9 @@ class C45Classifier(TreeClassifier):
         n_classes, most_levels = sample.n_classes[0], table.n_levels.max()
         pruner = ErrorPruner(walker, table.kernel_rows(), cases, is_leaf, n_classes, most_levels)
         pruner.prune(self.confidence, -NormalDist().inv_cdf(self.confidence), self.subtree_raising)
-        records = merge_records([pruner.take_records()])
+        records = Records(*pruner.take_records())
         origins = records.tests["row_below"]  # here, the node of the grown tree that had the test
-        return assemble(records, nodes.threshold[origins], table, fractional=True)[0]
+        return assemble(records, nodes.threshold[origins], table, fractional=True)
 
 
 def _as_cases(sample: Sample) -> Sample:

@@ -26,9 +26,10 @@ def _fraction(ends: str) -> Rule:
     return Rule(lambda value: within.accepts(value) and not isinstance(value, Integral), wanted)
 
 
-SPLITS = Rule(
-    lambda value: hasattr(value, "split") or np.iterable(value), "a splitter or an iterable of splits"
-)
+def _gives_splits(value: Any) -> bool:
+    return not isinstance(value, str) and (hasattr(value, "split") or np.iterable(value))
+
+
 SYNONYMS = {"log_loss": "entropy", "friedman_mse": "squared_error"}
 RULES = {
     "splitter": one_of("best", "random"),
@@ -45,7 +46,7 @@ RULES = {
     "categorical_features": CATEGORICAL_FEATURES,
     "categorical_split": one_of("binary", "multiway"),
     "category_penalty": number(0),
-    "cv": NONE | integer(2) | SPLITS,
+    "cv": NONE | integer(2) | Rule(_gives_splits, "a splitter or an iterable of splits"),
     "n_jobs": N_JOBS,
 }
 
@@ -169,12 +170,13 @@ class CartEstimator(TreeEstimator):
         pruned = copy.copy(self)
         pruned.__dict__.pop("cv_results_", None)
         pruned.ccp_alpha = pruned.ccp_alpha_ = ccp_alpha
-        pruned.tree_ = pruning.prune(self.tree_, ccp_alpha)
+        pruned.tree_ = pruning.prune(self.tree_, ccp_alpha) if ccp_alpha else copy.deepcopy(self.tree_)
         return pruned
 
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
         """Grow an unpruned tree, and return its `ccp_alphas` and the leaves' total `impurities` at each."""
-        alphas, impurities = pruning.pruning_path(self._grow(self._prepare(X, y, sample_weight)[0]))
+        sample, _ = self._prepare(X, y, sample_weight)
+        alphas, impurities = pruning.pruning_path(self._grow(sample))
         return Bunch(ccp_alphas=alphas, impurities=impurities)
 
     def _prepare(self, X: Any, y: Any, sample_weight: Any) -> tuple[Sample, dict[str, Any]]:
@@ -184,12 +186,10 @@ class CartEstimator(TreeEstimator):
     def _grow(self, sample: Sample, n_rows: int | None = None) -> Tree:
         """`n_rows` is what fractional limits are shares of, if not of all rows."""
         n_columns, total_weight = sample.table.n_columns, sample.total_weight
+        all_rows = n_rows or sample.table.n_rows
 
         def count(limit: float) -> int:
-            rows = (
-                limit if isinstance(limit, Integral) else math.ceil(limit * (n_rows or sample.table.n_rows))
-            )
-            return min(int(rows), MOST_ROWS)
+            return min(int(limit) if isinstance(limit, Integral) else math.ceil(limit * all_rows), MOST_ROWS)
 
         limits = Limits(
             max_depth=min(self.max_depth or MOST_ROWS, MOST_ROWS),

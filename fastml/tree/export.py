@@ -117,6 +117,8 @@ def export_graphviz(
         None if `out_file` is given.
     """
     wording = Wording(decision_tree, feature_names, class_names, precision, "export_graphviz")
+    if special_characters:
+        wording.at_most = "≤"
     style = Style(max_depth, label, filled, impurity, node_ids, proportion, fill_colors)
     boxes = style.boxes(wording, "export_graphviz")
     font, outline = _quote([plain(fontname)]), "filled, rounded" if rounded else "filled"
@@ -127,8 +129,7 @@ def export_graphviz(
         f"edge [fontname={font}] ;",
     ]
     for box in boxes:
-        text = [box.lines[0].replace(" <= ", " ≤ "), *box.lines[1:]] if special_characters else box.lines
-        lines.append(f'{box.node} [label={_quote(text)}, fillcolor="{box.colour}"] ;')
+        lines.append(f'{box.node} [label={_quote(box.lines)}, fillcolor="{box.colour}"] ;')
         if box.node:
             lines.append(f"{box.parent} -> {box.node} [label={_quote([f' {box.branch} '])}] ;")
     if leaves_parallel:

@@ -10,10 +10,10 @@ from collections.abc import Callable
 import numpy as np
 
 from fastml.backends.threads import count_threads
-from fastml.kernels.tree.growth import FEWEST_SHARED_ROWS, Grower, OpenNode
+from fastml.kernels.tree.growth import FEWEST_SHARED_ROWS, Grower, OpenNode, join_records
 from fastml.kernels.tree.structure import preorder
 from fastml.tree.crew import Crew
-from fastml.tree.nodes import Nodes, Records, assemble, merge_records, place_thresholds, to_bounds
+from fastml.tree.nodes import Nodes, Records, assemble, place_thresholds, to_bounds
 from fastml.tree.problem import Plan, Sample, list_rows, pose
 
 # Work is counted in items searched. One takes a nanosecond or two, and longer by these factors.
@@ -30,15 +30,13 @@ def grow(sample: Sample, plan: Plan) -> Nodes:
     table = sample.table
     slowness = SLOWNESS.get(plan.criterion, 1) * len(sample.n_classes)
     threads = count_threads(plan.n_jobs) if table.values.size * slowness >= CELLS_WORTH_A_THREAD else 1
-    parts, common_values = _grow_records(sample, plan, threads, slowness)
-    records = merge_records(parts)
-    del parts
+    writers, common_values = _grow_records(sample, plan, threads, slowness)
+    records = Records(*join_records(writers))
     shares = _draw_shares(records, plan.seed) if plan.limits.random else 0.5
     thresholds = place_thresholds(records.tests, table, common_values, shares)
-    nodes, order = assemble(records, thresholds, table, fractional=plan.criterion == "c4.5")
-    if plan.directions is None:
-        return nodes
-    return _with_means(nodes, records.nodes["mean"][order], int(sample.n_classes[0]))
+    means = None if plan.directions is None else records.nodes["mean"][preorder(records.nodes)[0]]
+    nodes = assemble(records, thresholds, table, fractional=plan.criterion == "c4.5")
+    return nodes if means is None else _with_means(nodes, means, int(sample.n_classes[0]))
 
 
 def _grow_records(sample: Sample, plan: Plan, threads: int, slowness: int) -> tuple[list, np.ndarray]:
@@ -52,7 +50,7 @@ def _grow_records(sample: Sample, plan: Plan, threads: int, slowness: int) -> tu
     else:
         schedule.grow_best_first(roots, plan.max_leaf_nodes)
     growers = sorted(schedule.crew.hired.items())
-    return [grower.take_records() for _, grower in growers], problem.columns["common_value"]
+    return [grower.records for _, grower in growers], problem.columns["common_value"]
 
 
 def _draw_shares(records: Records, seed: int) -> np.ndarray:

@@ -1,10 +1,11 @@
 """The one node store, and its assembly from what the kernels wrote."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from fastml.kernels.tree.growth import COMMON, NAME_BITS, NO_VALUE
+from fastml.kernels.tree.growth import COMMON, NO_VALUE
 from fastml.kernels.tree.structure import preorder
 from fastml.tree.tables import Table
 
@@ -35,7 +36,8 @@ class Nodes(NamedTuple):
     value: np.ndarray  # a prediction, or a class's share; classes that no row has are left out
 
 
-class Records(NamedTuple):
+@dataclass
+class Records:
     """Structured arrays, as src/kernels/tree/records.pxi describes them."""
 
     nodes: np.ndarray
@@ -56,86 +58,82 @@ def owners(bounds: np.ndarray) -> np.ndarray:
     return np.arange(len(bounds) - 1).repeat(bounds[1:] - bounds[:-1])
 
 
-def merge_records(parts: list[tuple[np.ndarray, ...]]) -> Records:
-    """Join the writers' records, in which nodes are then named by position."""
-    records = Records(*map(_concatenate, zip(*parts, strict=True)))
-    starts = to_bounds(np.array([len(part[0]) for part in parts]))
-    for names in records.nodes["parent"][1:], records.tests["node"]:
-        positions, writers = names >> NAME_BITS, names & ((1 << NAME_BITS) - 1)
-        names[:] = starts[writers] + positions
-    return records
-
-
-def _concatenate(arrays: tuple[np.ndarray, ...]) -> np.ndarray:
-    """As bytes: NumPy copies structured arrays field by field."""
-    if len(arrays) == 1:
-        return arrays[0]
-    return np.concatenate([array.view(np.uint8) for array in arrays]).view(arrays[0].dtype)
-
-
 def place_thresholds(
     tests: np.ndarray, table: Table, common_values: np.ndarray, shares: float | np.ndarray
 ) -> np.ndarray:
     """Thresholds that lie these shares of the way from the value below each cut to the value above."""
-    rows, columns = np.concatenate([tests["row_below"], tests["row_above"]]), np.tile(tests["column"], 2)
-    cells = table.cells(np.maximum(rows, 0), columns)
-    below, above = np.where(rows == COMMON, common_values[columns], cells).reshape(2, -1)
+    columns = tests["column"]
+
+    def values_of(rows: np.ndarray) -> np.ndarray:
+        return np.where(rows == COMMON, common_values[columns], table.cells(np.maximum(rows, 0), columns))
+
+    below, above = values_of(tests["row_below"]), values_of(tests["row_above"])
     between = below * (1 - shares) + above * shares
     is_inside = (below <= between) & (between < above)  # not if the two are adjacent floats
     between = np.where(is_inside, between, below)
     return np.where(tests["row_above"] == NO_VALUE, np.inf, between)
 
 
-def assemble(
-    records: Records, thresholds: np.ndarray, table: Table, fractional: bool
-) -> tuple[Nodes, np.ndarray]:
-    """Return the nodes, and the record that each came from. `thresholds` has one for each test.
+def assemble(records: Records, thresholds: np.ndarray, table: Table, fractional: bool) -> Nodes:
+    """Put the records in preorder. `thresholds` has one for each test.
 
     What training did not settle goes to the heaviest child, the last of equals; in a `fractional` tree,
     a missing value goes to all children and an unseen category to none.
+
+    The records outweigh the tree, so each kind is deleted as soon as it has been read.
     """
-    raw, tests = records.nodes, records.tests
-    order, number, parent, children, first_child, heaviest = preorder(raw)
-    tested = number[tests["node"]]
+    order, number, parent, children, first_child, heaviest = preorder(records.nodes)
+    tested = number[records.tests["node"]]
+    first_child = first_child[tested]
+    fallback = np.full(len(order), NONE, np.int32) if fractional else heaviest
+    del number
+
+    fields = "depth", "size", "weight", "impurity"
+    depth, n_rows, weight, impurity = (records.nodes[field][order] for field in fields)
+    n_values = records.nodes["n_values"].copy()
+    del records.nodes
+    value_bounds, value_slot, value = _order_values(records.values, n_values, order)
+    del records.values, n_values, order
 
     def spread(values: np.ndarray, elsewhere: float, dtype: type = np.int32) -> np.ndarray:
         """From one value for each test to one for each node."""
-        result: np.ndarray = np.full(len(raw), elsewhere, dtype)
+        result: np.ndarray = np.full(len(parent), elsewhere, dtype)
         result[tested] = values
         return result
 
-    fallback = np.full(len(raw), NONE, np.int32) if fractional else heaviest
-    saw_missing = spread(tests["missing_branch"] >= 0, False, bool)
+    tests, routes, n_routes = records.tests, records.routes, records.tests["n_routes"]
+    is_learnt = tests["missing_branch"] >= 0
     missing_child = fallback.copy()
-    missing_child[saw_missing] = children[(first_child + spread(tests["missing_branch"], 0))[saw_missing]]
-
-    route_node = tested.repeat(tests["n_routes"])
-    levels = table.cells(records.routes["row"], tests["column"].repeat(tests["n_routes"])).astype(np.int32)
-    by_level = np.argsort(route_node.astype(np.int64) << 32 | levels)
-
-    n_values = raw["n_values"][order]
-    value_bounds = to_bounds(n_values)
-    shifts = to_bounds(raw["n_values"])[order] - value_bounds[:-1]  # from preorder back to the records
-    entries = np.arange(value_bounds[-1]) + shifts.repeat(n_values)
-    nodes = Nodes(
+    missing_child[tested[is_learnt]] = children[(first_child + tests["missing_branch"])[is_learnt]]
+    levels = table.cells(routes["row"], tests["column"].repeat(n_routes)).astype(np.int32)
+    by_level = np.argsort(tested.repeat(n_routes).astype(np.int64) << 32 | levels)
+    return Nodes(
         parent,
-        depth=raw["depth"][order],
-        n_rows=raw["size"][order],
-        weight=raw["weight"][order],
-        impurity=raw["impurity"][order],
+        depth,
+        n_rows,
+        weight,
+        impurity,
         column=spread(tests["column"], NONE),
-        threshold=spread(np.where(tests["n_routes"] > 0, np.nan, thresholds), np.nan, np.float64),
-        saw_missing=saw_missing,
+        threshold=spread(np.where(n_routes > 0, np.nan, thresholds), np.nan, np.float64),
+        saw_missing=spread(is_learnt, False, bool),
         missing_child=missing_child,
         unseen_child=fallback,
-        route_bounds=to_bounds(spread(tests["n_routes"], 0)),
+        route_bounds=to_bounds(spread(n_routes, 0)),
         route_level=levels[by_level],
-        route_child=children[first_child[route_node] + records.routes["branch"]][by_level],
+        route_child=children[first_child.repeat(n_routes) + routes["branch"]][by_level],
         value_bounds=value_bounds,
-        value_slot=records.values["slot"][entries].astype(np.int32),
-        value=records.values["value"][entries],
+        value_slot=value_slot,
+        value=value,
     )
-    return nodes, order
+
+
+def _order_values(values: np.ndarray, n_values: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The bounds, slots and values in preorder, given how many values each record of a node has."""
+    counts = n_values[order]
+    bounds = to_bounds(counts)
+    entries = (to_bounds(n_values)[order] - bounds[:-1]).repeat(counts)
+    entries += np.arange(len(entries))
+    return bounds, values["slot"].astype(np.int32)[entries], values["value"][entries]
 
 
 def cut_at(nodes: Nodes, kept: np.ndarray, is_leaf: np.ndarray) -> Nodes:

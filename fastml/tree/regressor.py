@@ -87,14 +87,15 @@ class DecisionTreeRegressor(RegressorMixin, CartEstimator):
 
     def _read_sample(self, table: Table, y: Any, sample_weight: Any) -> tuple[Sample, dict[str, Any]]:
         targets = read_numbers(read_target(y, table.n_rows, several=True)).reshape(table.n_rows, -1)
-        weights, low, high = read_weights(sample_weight, table.n_rows), targets.min(), targets.max()
+        weights = read_weights(sample_weight, table.n_rows)
+        low, high = targets.min(), targets.max()
         if max(-low, high) > LARGEST_TARGET:
             raise ValueError(
                 f"y holds a value beyond ±{LARGEST_TARGET:g}, whose error would overflow. Scale y."
             )
         if self.criterion == "poisson" and low < 0:
             raise ValueError("Some value(s) of y are negative, which Poisson regression does not allow.")
-        if self.criterion == "poisson" and high == 0:
+        if self.criterion == "poisson" and not (targets if weights is None else targets[weights > 0]).any():
             raise ValueError("Sum of y is not positive, which Poisson regression needs.")
         return Sample(table, targets, weights, np.ones(targets.shape[1], np.intp)), {}
 

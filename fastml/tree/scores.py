@@ -74,9 +74,9 @@ def _gini_against_rest(joint: sparse.csr_array) -> dict[int, float]:
     squares = (joint * joint).sum(axis=1)
     rest_squares = by_class @ by_class - 2 * (joint @ by_class) + squares
     used = np.flatnonzero(by_branch)
-    purity = squares[used] / by_branch[used]
-    if len(used) > 1:
-        purity += rest_squares[used] / (1 - by_branch[used])
+    rest = 1 - by_branch[used]
+    rest_purity = np.clip(rest_squares[used], 0, rest**2) / np.where(rest > 0, rest, 1)  # despite rounding
+    purity = squares[used] / by_branch[used] + rest_purity
     return dict(zip(used.tolist(), (1 - purity).tolist(), strict=True))
 
 

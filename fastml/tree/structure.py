@@ -1,6 +1,7 @@
 """A fitted tree: the node store, the walk over it, and scikit-learn's `tree_` arrays derived from it."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -20,19 +21,21 @@ SPARSE_BLOCK_CELLS = 1 << 17  # paths are far longer there
 BLOCK_ROWS = 1 << 13
 
 
+def _read_only(array: np.ndarray) -> np.ndarray:
+    array.flags.writeable = False
+    return array
+
+
 def _derived(compute: Callable[["Tree"], np.ndarray]) -> Any:
-    """An array made on first use. It is read-only, since writing to it would not change the tree."""
-
-    def freeze(tree: "Tree") -> np.ndarray:
-        array = compute(tree).view()
-        array.flags.writeable = False
-        return array
-
-    return cached_property(freeze)
+    """An array made on first use."""
+    return cached_property(lambda tree: _read_only(compute(tree)))
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Tree:
     """The `tree_` of a fitted estimator. Nodes are numbered in preorder.
+
+    Kernels trust its arrays, so they are read-only. Only a regression tree's `value` may be written to.
 
     Attributes
     ----------
@@ -48,8 +51,14 @@ class Tree:
         Each node's prediction, or its share of each class.
     """
 
-    def __init__(self, nodes: Nodes, n_features: int, n_classes: np.ndarray) -> None:
-        self.nodes, self.n_features, self.n_classes = nodes, n_features, n_classes
+    nodes: Nodes
+    n_features: int
+    n_classes: np.ndarray
+
+    def __post_init__(self) -> None:
+        for array in (*self.nodes, self.n_classes):
+            if array is not self.nodes.value or self.n_slots > self.n_outputs:
+                _read_only(array)
 
     def __reduce__(self) -> tuple:
         return Tree, (self.nodes, self.n_features, self.n_classes)
@@ -91,11 +100,13 @@ class Tree:
     def missing_go_to_left(self) -> np.ndarray:
         return (self.nodes.missing_child == np.arange(1, self.node_count + 1)).astype(np.uint8)
 
-    @_derived
+    @cached_property
     def value(self) -> np.ndarray:
+        if self.max_n_classes == 1:  # a view, so that boosting can set a leaf's prediction
+            return self.nodes.value.reshape(self.node_count, self.n_outputs, 1)
         dense = np.zeros((self.node_count, self.n_outputs, self.max_n_classes))
         dense[owners(self.nodes.value_bounds), *self._outputs_and_classes()] = self.nodes.value
-        return dense
+        return _read_only(dense)
 
     @_derived
     def majority(self) -> np.ndarray:
@@ -116,7 +127,7 @@ class Tree:
     def walker(self) -> Walker:
         return Walker(self.nodes, self.ends, self.n_features)
 
-    @cached_property
+    @_derived
     def ends(self) -> np.ndarray:
         """For each node, the one after the last below it."""
         sizes = subtree_sums(self.nodes.parent, np.ones(self.node_count))
@@ -132,6 +143,7 @@ class Tree:
 
     def children(self, node: int) -> list[int]:
         """The children of a node, in order; none for a leaf."""
+        node = range(self.node_count)[node]
         found, child = [], node + 1
         while child < self.ends[node]:
             found.append(child)
@@ -167,10 +179,8 @@ class Tree:
         self._check_width(table.n_columns, table.names)  # the kernel trusts it
         walker, n_rows = self.walker, table.n_rows
         reached = np.empty(n_rows, np.int64)
-        step = min(
-            BLOCK_ROWS,
-            int((SPARSE_BLOCK_CELLS if table.is_sparse else BLOCK_CELLS) / table.cells_per_row) + 1,
-        )
+        block_cells = SPARSE_BLOCK_CELLS if table.is_sparse else BLOCK_CELLS
+        step = min(BLOCK_ROWS, int(block_cells / table.cells_per_row) + 1)
 
         def walk_block(start: int) -> None:
             span = slice(start, start + step)
@@ -183,10 +193,15 @@ class Tree:
         run_each(walk_block, range(0, n_rows, step), count_threads(n_jobs) if n_rows > step else 1)
         return reached
 
+    def shares(self, table: Table, n_jobs: int | None) -> np.ndarray:
+        """Each row's share of each class, a column a slot."""
+        shares = np.zeros((table.n_rows, self.n_slots))
+        self.walk(table, n_jobs, shares)
+        return shares
+
     def paths_to(self, reached: np.ndarray) -> sparse.csr_matrix:
         """A row for each of these nodes, with a 1 for every node from the root to it."""
         bounds = to_bounds(self.nodes.depth[reached] + 1)
         nodes = list_paths(self.nodes.parent, reached, bounds)
-        return sparse.csr_matrix(
-            (np.ones(len(nodes), np.intp), nodes, bounds), (len(reached), self.node_count)
-        )
+        ones = np.ones(len(nodes), np.intp)
+        return sparse.csr_matrix((ones, nodes, bounds), (len(reached), self.node_count))

@@ -13,9 +13,9 @@ from scipy import sparse
 from fastml.inputs import Features, read_features
 from fastml.inputs.frames import as_frame, column_names, column_numbers
 from fastml.inputs.targets import is_missing
-from fastml.tree.categories import Column, encode, holds_words, select_columns
+from fastml.tree.categories import Column, encode, holds_words, name_of, select_columns
 
-ROWS_WORTH_A_COPY = 1 << 14
+ROWS_WORTH_A_COPY = 1 << 14  # a frame this short is copied whole sooner than it is taken apart
 
 Categories = list[np.ndarray | None]
 
@@ -62,9 +62,8 @@ class Table(Features):
         """For each column, at least 1 if it holds categories, else 0."""
         if self.categories is None:
             return np.zeros(self.n_columns, np.int32)
-        return np.array(
-            [0 if levels is None else max(len(levels), 1) for levels in self.categories], np.int32
-        )
+        counts = [0 if levels is None else max(len(levels), 1) for levels in self.categories]
+        return np.array(counts, np.int32)
 
     def column_block(self, columns: slice) -> np.ndarray:
         block = self.values[:, columns]
@@ -98,7 +97,7 @@ def read_table(X: Any, categorical_features: Any) -> Table:
     arrays = []
     for position, column in enumerate(columns):
         if is_category[position]:
-            categories[position], codes = encode(column)
+            categories[position], codes = encode(column, position)
             arrays.append(codes)
         else:
             arrays.append(_numbers(column, position))
@@ -108,17 +107,15 @@ def read_table(X: Any, categorical_features: Any) -> Table:
 def read_rows(X: Any, categories: Categories | None, check: Callable[[int, Any], None]) -> Table:
     """Read rows for a fitted tree, matching categories by value. `check` is given the width and names."""
     is_small_frame = type(X) is not np.ndarray and is_into_dataframe(X) and len(X) <= ROWS_WORTH_A_COPY
-    if categories is None and is_small_frame:
-        columns: list[Column] = []
-    else:
-        columns, names = _split(X, has_categories=categories is not None)
+    has_categories = categories is not None
+    columns, names = ([], None) if is_small_frame and not has_categories else _split(X, has_categories)
     if not columns:
         table = _read_numbers(X)
         check(table.n_columns, table.names)
         return table
     check(len(columns), names)
     arrays = [
-        _numbers(column, position) if levels is None else encode(column, levels)[1]
+        _numbers(column, position) if levels is None else encode(column, position, levels)[1]
         for position, (column, levels) in enumerate(zip_longest(columns, categories or []))
     ]
     return Table(Columns(arrays), names, categories)
@@ -154,7 +151,7 @@ def _split(X: Any, has_categories: bool) -> tuple[list[Column], np.ndarray | Non
 
 
 def _is_small_plain_frame(X: Any) -> bool:
-    """True for a pandas frame of NumPy numbers that takes less time to copy whole than to take apart."""
+    """True for a short pandas frame of NumPy numbers."""
     if not is_pandas_dataframe(X) or len(X) > ROWS_WORTH_A_COPY:
         return False
     return all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in set(X.dtypes))
@@ -172,7 +169,7 @@ def _numbers(column: Column, position: int) -> np.ndarray:
             raise ValueError(f"it holds {values.dtype} values")
         return np.array([np.nan if is_missing(value) else float(value) for value in values.tolist()])
     except ValueError as error:
-        name = column.name if isinstance(column, nw.Series) else position
+        name = name_of(column, position)
         raise ValueError(
             f"Column {name!r} of X is not numeric, and is not one of the tree's categorical_features."
         ) from error

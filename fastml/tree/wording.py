@@ -1,5 +1,7 @@
 """A tree in words: its tests, branches and nodes, as every export shows them."""
 
+import re
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -9,10 +11,22 @@ from fastml.parameters import instance_of
 from fastml.tree.base import TreeEstimator
 from fastml.tree.nodes import to_bounds
 
+JOINERS = "\u200c\u200d"  # invisible, but part of the spelling of Persian and Indic words
+AMBIGUOUS = re.compile(r"^$|^\s|\s$|[,{}]| or missing$")  # as a category within a rule
+
 
 def plain(text: object) -> str:
     """A user's name or label on one line, with control characters spelt out."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(text))
+    return "".join(letter if _is_shown(letter) else repr(letter)[1:-1] for letter in str(text))
+
+
+def _is_shown(letter: str) -> bool:
+    return letter.isprintable() or letter in JOINERS or unicodedata.category(letter) == "Zs"  # any space
+
+
+def _category(level: object) -> str:
+    """In quotes, if it is a string that would blur into the rule around it."""
+    return f'"{plain(level)}"' if isinstance(level, str) and AMBIGUOUS.search(level) else plain(level)
 
 
 class Wording:
@@ -23,7 +37,8 @@ class Wording:
     ) -> None:
         instance_of(TreeEstimator, "a fastml tree").check(model, "decision_tree", caller)
         model._require_fitted()
-        self.model, self.tree, self.nodes, self.decimals = model, model.tree_, model.tree_.nodes, decimals
+        self.model, self.tree, self.nodes = model, model.tree_, model.tree_.nodes
+        self.decimals, self.at_most = decimals, "<="
         if feature_names is None:
             numbered = [f"feature_{position}" for position in range(self.tree.n_features)]
             feature_names = getattr(model, "feature_names_in_", numbered)
@@ -64,7 +79,8 @@ class Wording:
         elif np.isinf(threshold):
             texts = {children[0]: "is not missing"}
         else:
-            texts = {children[0]: f"<= {self.number(threshold)}", children[1]: f">  {self.number(threshold)}"}
+            number = self.number(threshold)
+            texts = {children[0]: f"{self.at_most} {number}", children[1]: f">  {number}"}
         if nodes.saw_missing[node]:
             child = nodes.missing_child[node]
             texts[child] = f"{texts[child]} or missing" if child in texts else "is missing"
@@ -75,7 +91,7 @@ class Wording:
         routes = slice(*nodes.route_bounds[node : node + 2])
         members: dict[int, list[str]] = {}
         for level, child in zip(nodes.route_level[routes], nodes.route_child[routes].tolist(), strict=True):
-            members.setdefault(child, []).append(plain(levels[level]))
+            members.setdefault(child, []).append(_category(levels[level]))
 
         def listing(names: list[str], equal: str, within: str) -> str:
             if most_levels is not None and len(names) > most_levels:

@@ -79,6 +79,15 @@ def test_a_missing_value_goes_down_every_branch():
     assert model.apply(queries).tolist() == [1, 2, 0, 0]
 
 
+@pytest.mark.parametrize("layout", ["frame", "array", "sparse"])
+def test_predict_takes_the_most_probable_class(rng, monkeypatch, layout):
+    monkeypatch.setattr("fastml.tree.c45.SHARES_AT_ONCE", 1000)
+    X, y = holed_table(rng)
+    X = {"frame": X, "array": X.to_numpy(float), "sparse": sparse.csr_array(X.to_numpy(float))}[layout]
+    model = C45Classifier().fit(X, y)
+    np.testing.assert_array_equal(model.predict(X), model.predict_proba(X).argmax(axis=1))
+
+
 def test_a_threshold_is_a_value_from_the_table():
     model = C45Classifier().fit(np.array([[1.0], [2], [3], [4], [10], [11], [12], [13]]), [0] * 4 + [1] * 4)
     assert model.tree_.threshold[0] == 4
@@ -103,6 +112,5 @@ def test_sparse_is_dense(rng):
 def test_weights_that_sum_to_one_still_grow_a_tree():
     X, y = datasets.load_digits(return_X_y=True)
     boosted = AdaBoostClassifier(C45Classifier(), n_estimators=10).fit(X[::2], y[::2])
-    assert (
-        boosted.score(X[1::2], y[1::2]) > C45Classifier().fit(X[::2], y[::2]).score(X[1::2], y[1::2]) + 0.05
-    )
+    alone = C45Classifier().fit(X[::2], y[::2])
+    assert boosted.score(X[1::2], y[1::2]) > alone.score(X[1::2], y[1::2]) + 0.05

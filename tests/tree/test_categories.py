@@ -1,5 +1,8 @@
 """Category columns: subsets, a child per value, matching by value, and many rare levels."""
 
+import datetime
+import enum
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -9,6 +12,8 @@ from scipy import sparse
 
 from fastml.tree import C45Classifier, DecisionTreeClassifier, DecisionTreeRegressor
 from tests.tree.plain import assert_same_tree, check_nodes, check_optimal, noisy_target
+
+CRITERIA = ["gini", "entropy", "gain_ratio", "squared_error", "absolute_error", "poisson"]
 
 
 def coded_table(rng, criterion, n_classes=2):
@@ -23,15 +28,29 @@ def make(criterion, **options):
     return kind(criterion=criterion, categorical_features=[0, 1], **options)
 
 
-@pytest.mark.parametrize("criterion", ["gini", "entropy", "gain_ratio", "squared_error", "poisson"])
-def test_the_subset_is_the_best_of_all(rng, criterion):
+@pytest.mark.parametrize("criterion", CRITERIA)
+@pytest.mark.parametrize("limits", [{}, {"min_samples_leaf": 12}, {"min_weight_fraction_leaf": 0.08}])
+def test_the_subset_is_the_best_of_all(rng, criterion, limits):
     X, y, weights = coded_table(rng, criterion)
-    check_optimal(make(criterion).fit(X, y, weights), X, y, weights)
+    check_optimal(make(criterion, **limits).fit(X, y, weights), X, y, weights)
 
 
-@pytest.mark.parametrize(
-    "criterion", ["gini", "entropy", "gain_ratio", "squared_error", "absolute_error", "poisson"]
-)
+@pytest.mark.parametrize("criterion", CRITERIA)
+@pytest.mark.parametrize("n_outputs", [1, 2])
+def test_of_eight_categories_every_subset_is_tried(rng, criterion, n_outputs):
+    X = rng.integers(0, 8, (120, 2)).astype(float)
+    y = noisy_target(rng, np.sin(X * 5), criterion, n_classes=7, n_outputs=n_outputs)
+    check_optimal(make(criterion, max_depth=2).fit(X, y), X, y)
+
+
+@pytest.mark.parametrize(("criterion", "limit"), [("gini", 1), ("squared_error", 900)])
+def test_every_subset_is_tried_of_counted_columns_too(rng, criterion, limit):
+    X = rng.integers(0, 6, (5000, 2)).astype(float)
+    y = noisy_target(rng, np.sin(X * 5), criterion, n_classes=5)
+    check_optimal(make(criterion, max_depth=2, min_samples_leaf=limit).fit(X, y), X, y)
+
+
+@pytest.mark.parametrize("criterion", CRITERIA)
 def test_multiway(rng, criterion):
     X, y, weights = coded_table(rng, criterion, n_classes=3)
     model = make(criterion, categorical_split="multiway", min_samples_leaf=2).fit(X, y, weights)
@@ -62,7 +81,9 @@ FRAMES = {
     "polars": pl.DataFrame,
     "polars category": lambda columns: pl.DataFrame(columns).cast({"colour": pl.Categorical}),
     "polars enum": lambda columns: pl.DataFrame(columns).cast({"colour": pl.Enum(["red", "green", "blue"])}),
+    "polars object": lambda columns: pl.DataFrame(columns | {"colour": pl.Series(COLOURS, dtype=pl.Object)}),
     "arrow": pa.table,
+    "arrow view": lambda columns: pa.table(columns | {"colour": pa.array(COLOURS, pa.string_view())}),
     "arrow dictionary": lambda columns: pa.table(columns | {"colour": pa.array(COLOURS).dictionary_encode()}),
 }
 
@@ -80,6 +101,50 @@ def test_every_kind_of_frame_gives_one_tree(kind, library):
     np.testing.assert_array_equal(expected.predict_proba(frame[2:3]), expected.predict_proba(plain)[2:3])
 
 
+def test_an_arrow_dictionary_of_numbers_matches_by_value():
+    chunks = [
+        pa.DictionaryArray.from_arrays([2, 0], [2, 9, 1]),
+        pa.DictionaryArray.from_arrays([0, None], [3]),
+    ]
+    frames = pa.table({"a": pa.chunked_array(chunks)}), pd.DataFrame({"a": pd.Categorical([1, 2, 3, None])})
+    for fitted, asked in frames, frames[::-1]:
+        model = DecisionTreeClassifier().fit(fitted, range(4))
+        assert model.categories_[0].tolist() == [1, 2, 3]
+        assert model.predict(asked).tolist() == [0, 1, 2, 3]
+
+
+def test_times_match_in_any_unit():
+    days = np.array([["2020-01-01"], ["2020-01-02"], ["NaT"]], "M8[D]")
+    model = DecisionTreeClassifier(categorical_features=[0]).fit(days.astype("M8[ns]"), range(3))
+    assert model.predict(days).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [[2, 10, "1"], [1, b"a", "c"], [1, datetime.date(2020, 1, 1), "b"], list(enum.Enum("Size", "A B C"))],
+)
+def test_categories_need_not_be_comparable(levels):
+    X = np.array(levels[::-1], object)[:, None]
+    model = DecisionTreeClassifier(categorical_features=[0]).fit(X, range(3))
+    assert model.categories_[0].tolist() == levels
+    assert model.predict(X).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(("fitted", "asked"), [(int, str), (str, int), (str, float)])
+def test_numbers_that_come_back_as_words_are_refused(fitted, asked):
+    X = pd.DataFrame({"zip": [10, 20, 20]})
+    model = DecisionTreeClassifier(categorical_features=["zip"]).fit(X.astype(fitted), [0, 1, 1])
+    with pytest.raises(ValueError, match=r"'zip' of X has '?10.*fitted with '?10"):
+        model.predict(X.astype(asked))
+    assert model.predict((X + 1).astype(asked)).tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame])
+def test_lists_are_no_categories(library):
+    with pytest.raises(TypeError, match="'tags' of X holds values that cannot be categories"):
+        DecisionTreeClassifier(categorical_features=["tags"]).fit(library({"tags": [["a"], ["b"]]}), [0, 1])
+
+
 def test_lists_of_words_and_numbers():
     X = [["sun", 30], ["sun", 18.5], ["rain", None], [None, 29]]
     model = DecisionTreeClassifier().fit(X, [0, 1, 2, 3])
@@ -88,7 +153,7 @@ def test_lists_of_words_and_numbers():
     assert model.predict(X).tolist() == [0, 1, 2, 3]
 
 
-@pytest.mark.parametrize("named", [["code"], [1], [False, True]])
+@pytest.mark.parametrize("named", [["code"], [1], ["code", 1], [False, True]])
 def test_numbers_named_as_categories(named):
     X = pd.DataFrame({"noise": 0.0, "code": [10, 20, 30, 2**60 + 1, 2**60 + 2]})
     model = DecisionTreeClassifier(categorical_features=named).fit(X, [0, 1, 0, 1, 0])
@@ -117,9 +182,7 @@ def test_words_outside_the_category_columns_are_refused_by_name():
         DecisionTreeClassifier(categorical_features=[0]).fit(sparse.eye_array(2), [0, 1])
 
 
-@pytest.mark.parametrize(
-    "criterion", ["gini", "entropy", "gain_ratio", "squared_error", "absolute_error", "poisson"]
-)
+@pytest.mark.parametrize("criterion", CRITERIA)
 @pytest.mark.parametrize("split", ["binary", "multiway"])
 def test_rare_levels_do_not_win_by_chance(rng, criterion, split):
     X = np.column_stack([np.arange(3000), rng.integers(0, 600, 3000), rng.standard_normal(3000)])

@@ -86,13 +86,11 @@ def test_tree_arrays_are_scikit_learns(rng):
         "min_samples_leaf": 30,
         "class_weight": [{0: 2.5, 1: 1, 2: 1}, {0: 1, 1: 3, 2: 1}],
     }
-    ours, theirs = (
-        kind(**options).fit(X, y) for kind in (DecisionTreeClassifier, sklearn_tree.DecisionTreeClassifier)
-    )
-    names = (
-        "children_left children_right feature threshold impurity n_node_samples weighted_n_node_samples value"
-    )
-    for name in [*names.split(), "node_count", "n_leaves", "max_depth", "n_classes", "max_n_classes"]:
+    ours = DecisionTreeClassifier(**options).fit(X, y)
+    theirs = sklearn_tree.DecisionTreeClassifier(**options).fit(X, y)
+    names = """children_left children_right feature threshold impurity n_node_samples weighted_n_node_samples
+        value node_count n_leaves max_depth n_classes max_n_classes"""
+    for name in names.split():
         np.testing.assert_allclose(getattr(ours.tree_, name), getattr(theirs.tree_, name), err_msg=name)
     np.testing.assert_array_equal(ours.tree_.apply(X), theirs.tree_.apply(X))
     np.testing.assert_allclose(ours.tree_.predict(X), theirs.tree_.predict(X))
@@ -141,6 +139,8 @@ def test_infinity_in_the_last_cell_is_refused_and_the_fit_kept(rng, kind, conver
     [
         ({"criterion": "poisson"}, [1, -1], "negative"),
         ({"criterion": "poisson"}, [0, 0], "not positive"),
+        ({"cv": "five"}, [0, 1], "'cv' parameter"),
+        ({"monotonic_cst": np.array(1)}, [0, 1], "a sequence"),
         ({}, [0, 1e300], "Scale y"),
         ({"min_samples_split": 1}, [0, 1], "min_samples_split"),
         ({"monotonic_cst": [1]}, [0, 1], "shape 1"),
@@ -163,6 +163,37 @@ def test_edited_attributes_cannot_send_the_walk_out_of_bounds():
     model.n_features_in_ = 1
     with pytest.raises(ValueError, match="expecting 2"):
         model.predict([[0]])
+
+
+@pytest.mark.parametrize("revive", [lambda tree: tree, lambda tree: pickle.loads(pickle.dumps(tree))])
+def test_what_kernels_trust_cannot_be_edited(revive):
+    tree = revive(DecisionTreeClassifier().fit([["a", 0], ["b", 1], ["b", 2]], [0, 1, 2]).tree_)
+    assert not any(array.flags.writeable for array in (*tree.nodes, tree.n_classes, tree.ends, tree.value))
+    for name in "nodes", "n_features", "threshold":
+        with pytest.raises(AttributeError, match=name):
+            setattr(tree, name, None)
+
+
+def test_boosting_may_set_the_leaves_of_a_regression_tree():
+    model = DecisionTreeRegressor().fit([[0], [1]], [0, 1])
+    untouched = model.prune(0)
+    model.tree_.value[model.apply([[1]]), 0, 0] = 5
+    assert pickle.loads(pickle.dumps(model)).predict([[0], [1]]).tolist() == [0, 5]
+    assert untouched.predict([[0], [1]]).tolist() == [0, 1]
+
+
+def test_poisson_needs_a_positive_target_among_the_rows_that_count():
+    with pytest.raises(ValueError, match="not positive"):
+        DecisionTreeRegressor(criterion="poisson").fit([[0], [1]], [0, 1], sample_weight=[1, 0])
+
+
+@pytest.mark.parametrize(
+    ("class_weight", "message"),
+    [([1, 2], "a dict for each"), (["even"] * 2, "a dict for each"), ([{}], "2 outputs"), ({}, "a list")],
+)
+def test_class_weights_for_several_outputs_are_checked(class_weight, message):
+    with pytest.raises(ValueError, match=message):
+        DecisionTreeClassifier(class_weight=class_weight).fit([[0], [1]], [[0, 1], [1, 0]])
 
 
 def test_an_unbuilt_source_folder_says_so(tmp_path, monkeypatch):

@@ -64,10 +64,20 @@ def test_rules_are_laid_out_as_scikit_learns(name, options):
     assert export_text(ours, decimals=2, **options) == sklearn_tree.export_text(theirs, **options)
 
 
+def test_categories_that_would_blur_a_rule_are_quoted():
+    rows = pd.DataFrame({"name": ["", "a, b", "c ", "d", "d", "d", "d"]})
+    rules = export_text(DecisionTreeClassifier().fit(rows, rows["name"] == "d"))
+    assert 'name in {"", "a, b", "c "}' in rules
+
+
+def test_names_are_not_respelt():
+    model, name = DecisionTreeClassifier().fit([[0], [1]], [0, 1]), "a <= b\u3000c\u200cd"
+    assert f"{name} ≤ 0.5" in export_graphviz(model, feature_names=[name], special_characters=True)
+
+
 def awkward_model():
-    return DecisionTreeClassifier(categorical_split="multiway").fit(
-        pd.DataFrame({AWKWARD[0]: AWKWARD}), AWKWARD
-    )
+    rows = pd.DataFrame({AWKWARD[0]: AWKWARD})
+    return DecisionTreeClassifier(categorical_split="multiway").fit(rows, AWKWARD)
 
 
 @pytest.mark.skipif(not shutil.which("dot"), reason="Graphviz is not installed")
@@ -75,9 +85,7 @@ def test_graphviz_draws_users_text_as_text(tmp_path):
     options = {"filled": True, "rounded": True, "leaves_parallel": True, "rotate": True}
     export_graphviz(awkward_model(), tmp_path / "tree.dot", **options)
     picture = subprocess.run(["dot", "-Tsvg", tmp_path / "tree.dot"], capture_output=True, check=True).stdout
-    texts = {
-        element.text for element in ElementTree.fromstring(picture).iter("{http://www.w3.org/2000/svg}text")
-    }
+    texts = {element.text for element in ElementTree.fromstring(picture).iterfind(".//{*}text")}
     assert {f"class = {label}".replace("\n", "\\n") for label in AWKWARD} | {AWKWARD[0]} <= texts
 
 

@@ -13,6 +13,7 @@ from fastml.tree import (
     DecisionTreeRegressor,
     export_graphviz,
     export_text,
+    split_scores,
 )
 from tests.tree.plain import check_nodes, mixed_columns, noisy_target
 
@@ -140,3 +141,8 @@ def test_weights_over_sixty_orders_of_magnitude(rng, criterion, n_classes):
     model = DecisionTreeClassifier(criterion=criterion).fit(X, y, weights)
     np.testing.assert_array_equal(model.predict(X), y)
     assert np.isfinite(model.feature_importances_).all()
+
+
+def test_scores_when_one_category_has_all_but_a_trace_of_the_weight():
+    scores = split_scores([["a"], ["b"], ["c"]], [0, 1, 2], sample_weight=[1, 1e-20, 1e-20])
+    assert scores.gini[0] == pytest.approx({"a": 0, "b": 0, "c": 0})

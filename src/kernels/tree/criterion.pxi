@@ -85,6 +85,10 @@ cdef class Criterion:
     cdef int n_orderings(self) noexcept nogil:
         return min(self.n_outputs, MOST_ORDERINGS)
 
+    cdef bint has_exact_order(self) noexcept nogil:
+        """For two classes or one mean, the best subset of categories is a cut of their order by mean."""
+        return self.n_orderings() == 1
+
     cdef void choose_ordering(self, int ordering) noexcept nogil:
         self.ordered_by = ordering
 

@@ -33,7 +33,7 @@ include "histograms.pxi"
 include "search.pxi"
 include "quinlan.pxi"
 
-COMMON, NO_VALUE, NAME_BITS = COMMON_ROW, NO_ROW, WRITER_BITS
+COMMON, NO_VALUE = COMMON_ROW, NO_ROW
 
 CRITERIA = {
     "gini": Classes,
@@ -61,7 +61,7 @@ cdef class Grower:
     cdef Searcher searcher
     cdef Partitioner partitioner
     cdef Histograms histograms
-    cdef Records records
+    cdef readonly Records records
     cdef Buffer stack
     cdef Node current
 
@@ -162,10 +162,6 @@ cdef class Grower:
         release(&parent.node)
         return children
 
-    def take_records(self):
-        """The nodes, tests, values and routes that this grower wrote."""
-        return self.records.drain()
-
     def __dealloc__(self):
         release(&self.current)
 
@@ -207,6 +203,8 @@ cdef class Grower:
         cdef bint any_open = False
         cdef double middle
         self.partitioner.divide_rows(node, self.searcher.mark(node, self.records))
+        free(node.summary.totals)  # before the children's are made: under absolute error they are large
+        node.summary.totals = NULL
         for branch in range(node.n_children):
             child = node.children + branch
             child.depth, child.seed = node.depth + 1, scramble(node.seed, -2 - branch)

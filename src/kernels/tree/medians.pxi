@@ -30,7 +30,7 @@ cdef class Medians(Numbers):
     cdef int rank_rows(self, Node* node, Py_ssize_t output, double* reach) except -1 nogil:
         cdef Summary* summary = &node.summary
         cdef Py_ssize_t size = node.size, place, rank
-        cdef Group* order = <Group*>self.scratch.reserve(size * sizeof(Group))
+        cdef Group* order = <Group*>self.sums.reserve(size * sizeof(Group))  # free until the next `attach`
         cdef double* ordered = <double*>node.rows.amounts + output * size
         cdef int64_t passed = 0
         cdef double error = 0, upper
@@ -160,6 +160,9 @@ cdef class Medians(Numbers):
             return False
         self.move(items, count, 1)
         return True
+
+    cdef bint has_exact_order(self) noexcept nogil:
+        return False
 
     cdef double rank_category(self, const Item* items, int32_t count) noexcept nogil:
         """The category's median."""

@@ -17,6 +17,9 @@ cdef extern from * nogil:
     """
     void prefetch "__builtin_prefetch" (const void*)
 
+cdef enum:
+    LEAST_GROWTH = 64  # bytes, of a buffer
+
 ctypedef fused real:
     float
     double
@@ -76,8 +79,8 @@ cdef class Buffer:
 
     cdef inline void* reserve(self, size_t size) except NULL nogil:
         if size >= self.capacity:
-            self.start = <char*>reallocate(self.start, max(size + 64, 2 * self.capacity))
-            self.capacity = max(size + 64, 2 * self.capacity)
+            size = max(size + LEAST_GROWTH, 2 * self.capacity)
+            self.start, self.capacity = <char*>reallocate(self.start, size), size
         return self.start
 
     cdef inline void* append(self, size_t size) except NULL nogil:
@@ -85,11 +88,6 @@ cdef class Buffer:
         self.used += size
         return self.start + self.used - size
 
-    cdef object drain(self, dtype):
-        """Move the records into an array."""
-        records = np.empty(self.used // dtype.itemsize, dtype)
-        if self.used:
-            memcpy(address(records, dtype.itemsize), self.start, self.used)
+    cdef void discard(self) noexcept nogil:
         free(self.start)
         self.start, self.used, self.capacity = NULL, 0, 0
-        return records

@@ -13,6 +13,7 @@ cdef extern from * nogil:
 
 cdef enum:
     EVERY_CHILD = -1  # where C4.5 sends a row that lacks the tested value
+    ITEMS_A_SPAN = 16  # starting on a span takes as long as searching this many items
 
 
 cdef struct Limits:
@@ -36,7 +37,7 @@ cdef struct Rows:
 cdef struct Split:
     double score  # what splits compete on; -inf if there is none
     double gain
-    int32_t cut  # how many of the column's items, or of its ordered categories, go left
+    int32_t cut  # how many of the column's items, or of its ordered categories, go left; see EVERY_SUBSET
     uint8_t common_left
     uint8_t variant  # for a threshold, whether missing values go left; for categories, their ordering
 
@@ -140,7 +141,7 @@ cdef inline bint varies(const Span* span, int32_t n_rows) noexcept nogil:
 
 cdef int64_t count_items(const Node* node) noexcept nogil:
     """A measure of the work in splitting a node."""
-    cdef int64_t total = node.size + 16 * <int64_t>node.n_spans
+    cdef int64_t total = node.size + ITEMS_A_SPAN * <int64_t>node.n_spans
     cdef int32_t position
     for position in range(node.n_spans):
         if node.spans[position].items:
@@ -164,7 +165,8 @@ cdef inline uint64_t scramble(uint64_t seed, uint64_t salt) noexcept nogil:
 
 
 cdef inline double uniform(uint64_t seed, uint64_t salt) noexcept nogil:
-    return <int64_t>(scramble(seed, salt) >> 11) / 9007199254740992.0
+    """A draw from [0, 1), made of the top 53 bits."""
+    return <int64_t>(scramble(seed, salt) >> 11) / <double>(1LL << 53)
 
 
 @cython.final

@@ -100,7 +100,7 @@ cdef class ErrorPruner:
                 else:
                     self.next_branch(&bag)
                     self.write(bag, records, fork.name, fork.next_bag - 1, fork.depth + 1)
-        return records.drain()
+        return join_records([records])
 
     cdef int write(
         self, Bag bag, Records records, int64_t parent, int32_t branch, int32_t depth

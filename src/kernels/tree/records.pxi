@@ -69,10 +69,40 @@ cdef class Records:
     cdef int add_route(self, int32_t row, int32_t branch) except -1 nogil:
         (<RouteRecord*>self.routes.append(sizeof(RouteRecord)))[0] = RouteRecord(row, branch)
 
-    cdef tuple drain(self):
-        return (
-            self.nodes.drain(NODE),
-            self.tests.drain(TEST),
-            self.values.drain(VALUE),
-            self.routes.drain(ROUTE),
-        )
+
+cdef object drain(list buffers, dtype):
+    """Move the buffers' records into one array."""
+    cdef Buffer buffer
+    records = np.empty(sum([buffer.used for buffer in buffers]) // dtype.itemsize, dtype)
+    cdef char* end = <char*>address(records, dtype.itemsize)
+    for buffer in buffers:
+        if buffer.used:
+            memcpy(end, buffer.start, buffer.used)
+        end += buffer.used
+        buffer.discard()
+    return records
+
+
+def join_records(list writers):
+    """Empty writers 0, 1, … into arrays of nodes, tests, values and routes, with nodes named by position."""
+    cdef Records writer
+    sizes = [writer.nodes.used // sizeof(NodeRecord) for writer in writers]
+    offsets = np.cumsum([0, *sizes], dtype=np.int64)
+    nodes = drain([writer.nodes for writer in writers], NODE)
+    tests = drain([writer.tests for writer in writers], TEST)
+    values = drain([writer.values for writer in writers], VALUE)
+    routes = drain([writer.routes for writer in writers], ROUTE)
+
+    cdef const int64_t* starts = <int64_t*>address(offsets, 8)
+    cdef NodeRecord* node = <NodeRecord*>address(nodes, sizeof(NodeRecord))
+    cdef TestRecord* test = <TestRecord*>address(tests, sizeof(TestRecord))
+    cdef Py_ssize_t i
+    for i in range(1, len(nodes)):  # the root has no parent
+        node[i].parent = position_of_name(node[i].parent, starts)
+    for i in range(len(tests)):
+        test[i].node = position_of_name(test[i].node, starts)
+    return nodes, tests, values, routes
+
+
+cdef inline int64_t position_of_name(int64_t name, const int64_t* starts) noexcept:
+    return starts[name & ((1 << WRITER_BITS) - 1)] + (name >> WRITER_BITS)

@@ -2,6 +2,8 @@
 
 cdef enum:
     FREE_CATEGORIES = 8  # a search among this many gains about as much by chance as one among thresholds
+    FEW_CATEGORIES = 8  # every subset of this many can be tried in the time of a few sweeps
+    EVERY_SUBSET = MOST_ORDERINGS  # as the variant of a split, whose `cut` then has a bit for each category
     SUMS_A_MOVE = 16  # clearing this many sums takes as long as taking one row back
     SCOUTED_ROWS = 64  # a smaller node has too few cuts to skip
 
@@ -212,29 +214,80 @@ cdef class Searcher:
         sort_groups(self.categories, count)
 
     cdef int search_categories(self, const Node* node, const Span* span) except -1 nogil:
-        """The best subset for two classes or one mean is among the first so many, in order of the mean."""
-        cdef int32_t count = self.list_categories(span), i
+        cdef int32_t count = self.list_categories(span)
         cdef Sweep* sweep = &self.criterion.sweep
-        cdef int ordering
         if count > FREE_CATEGORIES and (self.limits.multiway or not self.limits.random):
             sweep.handicap = (count - FREE_CATEGORIES) * self.limits.category_penalty
             sweep.handicap *= self.criterion.chance_gain()
         if self.limits.multiway:
             self.try_multiway(span, count)
-            return 0
-        sweep.step = 1
-        for ordering in range(self.criterion.n_orderings() if count > 2 and not self.limits.random else 1):
+        elif self.limits.random:
+            self.draw_subset(node, span, count)
+        elif 2 < count <= FEW_CATEGORIES and not self.is_order_enough(span, count):
+            self.try_every_subset(span, count)
+        else:
+            self.try_orderings(node, span, count)
+
+    cdef bint is_order_enough(self, const Span* span, int32_t count) noexcept nogil:
+        """Whether the best subset is known to be a cut of one order, which no limit on a leaf rules out."""
+        cdef const int64_t* units = self.criterion.node.summary.units
+        cdef Group category
+        cdef int32_t i
+        if not self.criterion.has_exact_order():
+            return False
+        for i in range(count if self.limits.min_samples_leaf > 1 or self.limits.min_weight_leaf else 0):
+            category = self.categories[i]
+            if category.count < self.criterion.least_rows:
+                return False
+            if weight_of(span.items + category.start, category.count, units) < self.criterion.least_units:
+                return False
+        return True
+
+    cdef inline void move_category(self, const Span* span, int32_t position, int64_t sign) noexcept nogil:
+        cdef Group category = self.categories[position]
+        self.criterion.move(span.items + category.start, category.count, sign)
+        self.criterion.sweep.extra_rows += sign * category.count
+
+    cdef inline void consider_categories(self, int32_t cut) noexcept nogil:
+        self.criterion.sweep.origin, self.criterion.sweep.step = cut, 1
+        self.criterion.consider(0, self.criterion.gain())
+
+    cdef void try_orderings(self, const Node* node, const Span* span, int32_t count) noexcept nogil:
+        cdef int32_t ordering, i
+        for ordering in range(self.criterion.n_orderings() if count > 2 else 1):
             self.order_categories(node, span, count, ordering)
-            sweep.variant, sweep.extra_rows = ordering, 0
+            self.criterion.sweep.variant, self.criterion.sweep.extra_rows = ordering, 0
             for i in range(count - 1):
-                self.criterion.move(span.items + self.categories[i].start, self.categories[i].count, 1)
-                sweep.extra_rows += self.categories[i].count
-                sweep.origin = i + 1
-                if self.limits.random and i < count - 2 and self.categories[i + 1].score < 0.5:
-                    continue  # each category tosses a coin for its side
-                self.criterion.consider(0, self.criterion.gain())
-                if self.limits.random:
-                    break
+                self.move_category(span, i, 1)
+                self.consider_categories(i + 1)
+
+    cdef void draw_subset(self, const Node* node, const Span* span, int32_t count) noexcept nogil:
+        """Each category tosses a coin for its side, but neither side is left empty."""
+        cdef int32_t cut = 0
+        self.order_categories(node, span, count, 0)
+        self.criterion.sweep.variant, self.criterion.sweep.extra_rows = 0, 0
+        while cut == 0 or (cut < count - 1 and self.categories[cut].score < 0.5):
+            self.move_category(span, cut, 1)
+            cut += 1
+        self.consider_categories(cut)
+
+    cdef void try_every_subset(self, const Span* span, int32_t count) noexcept nogil:
+        """In Gray's code each step moves one category: the smallest most often, the largest never."""
+        cdef Group by_size[FEW_CATEGORIES]
+        cdef int32_t i, step, moving, near = 0, everything = (1 << count) - 1
+        for i in range(count):
+            by_size[i] = Group(self.categories[i].count, i, 0)
+        sort_groups(by_size, count)
+        self.criterion.clear()
+        self.criterion.sweep.variant, self.criterion.sweep.extra_rows = EVERY_SUBSET, 0
+        for step in range(1, 1 << (count - 1)):
+            i = 0
+            while not (step >> i) & 1:
+                i += 1
+            moving = by_size[i].start
+            near ^= 1 << moving
+            self.move_category(span, moving, 1 if (near >> moving) & 1 else -1)
+            self.consider_categories(min(near, near ^ everything))  # the last category always goes right
 
     cdef Partition weigh_categories(self, const Span* span, int32_t count) noexcept nogil:
         """The outcome of giving each of the first `count` categories a child."""
@@ -326,11 +379,16 @@ cdef class Searcher:
         cdef Group* category
         if self.limits.multiway:
             test.n_children = count
-        else:
+        elif span.best.variant != EVERY_SUBSET:
             self.order_categories(node, span, count, span.best.variant)
         for i in range(count):
             category = self.categories + i
-            branch = i if self.limits.multiway else <int32_t>(i >= span.best.cut)
+            if self.limits.multiway:
+                branch = i
+            elif span.best.variant == EVERY_SUBSET:
+                branch = not (span.best.cut >> i) & 1
+            else:
+                branch = i >= span.best.cut
             if key_of(span.items[category.start]) != MISSING_KEY:
                 records.add_route(node.rows.ids[place_of(span.items[category.start])], branch)
                 test.n_routes += 1
