@@ -163,9 +163,9 @@ def _seen_thresholds(nodes: Nodes, sample: Sample) -> np.ndarray:
     """Lower each midpoint to the greatest value that any training row has at or below it."""
     thresholds, is_numeric = nodes.threshold.copy(), ~np.isnan(nodes.threshold)
     rows = slice(None) if sample.weights is None else sample.weights > 0
-    for column in np.unique(nodes.column[is_numeric]):
-        values = sample.table.values[:, column : column + 1]
-        values = np.sort((values.toarray() if sample.table.is_sparse else values)[rows, 0]).astype(np.float64)
+    tested = np.unique(nodes.column[is_numeric])
+    for column, cells in zip(tested, sample.table.each_column(tested), strict=True):
+        values = np.sort(cells[rows]).astype(np.float64)
         tests = is_numeric & (nodes.column == column)
         thresholds[tests] = values[values.searchsorted(thresholds[tests], "right") - 1]
     return thresholds

@@ -1,5 +1,8 @@
 """Category columns: which they are, and their values as positions in a sorted list of levels."""
 
+from bisect import bisect_left
+from collections.abc import Collection
+from contextlib import suppress
 from numbers import Real
 from typing import Any
 
@@ -9,6 +12,7 @@ import numpy as np
 from fastml.inputs.targets import is_missing
 
 UNSEEN = -1
+LEVELS_A_SEARCH = 32  # a binary search takes as long as hashing this many levels
 WHOLE_IN_FLOAT32 = 1 << 24  # it holds every whole number up to this
 Column = nw.Series | np.ndarray
 
@@ -58,13 +62,24 @@ def encode(column: Column, position: int, levels: np.ndarray | None = None) -> t
         raise TypeError(f"Column {name!r} of X holds values that cannot be categories: {error}.") from None
     if levels is None:
         levels = np.fromiter(_sort(list(present)), object, len(present))
-    code_of = dict(zip(levels.tolist(), range(len(levels)), strict=True))
+    code_of = _look_up(present, levels)
     if unseen := [value for value in present if value not in code_of]:
         _refuse_respelt(unseen, levels, name)
         code_of |= dict.fromkeys(unseen, UNSEEN)
     codes = [code_of.get(value, np.nan) for value in distinct]
     dtype = np.float32 if len(levels) < WHOLE_IN_FLOAT32 else np.float64
     return levels, np.array([*codes, np.nan], dtype).take(picks)
+
+
+def _look_up(values: Collection, levels: np.ndarray) -> dict[Any, int]:
+    """The position of each level; or, to spare a few rows the cost of many levels, of just their own."""
+    if len(values) * LEVELS_A_SEARCH < len(levels):
+        with suppress(TypeError):  # the values cannot be compared
+            positions = [bisect_left(levels, value, hi=len(levels) - 1) for value in values]
+            found = {levels[position]: position for position in positions}
+            if all(value in found for value in values):
+                return found
+    return dict(zip(levels.tolist(), range(len(levels)), strict=True))
 
 
 def _sort(values: list) -> list:

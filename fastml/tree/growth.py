@@ -34,7 +34,7 @@ def grow(sample: Sample, plan: Plan) -> Nodes:
     records = Records(*join_records(writers))
     shares = _draw_shares(records, plan.seed) if plan.limits.random else 0.5
     thresholds = place_thresholds(records.tests, table, common_values, shares)
-    means = None if plan.directions is None else records.nodes["mean"][preorder(records.nodes)[0]]
+    means = records.means[preorder(records.nodes)[0]] if len(records.means) else None
     nodes = assemble(records, thresholds, table, fractional=plan.criterion == "c4.5")
     return nodes if means is None else _with_means(nodes, means, int(sample.n_classes[0]))
 

@@ -38,12 +38,13 @@ class Nodes(NamedTuple):
 
 @dataclass
 class Records:
-    """Structured arrays, as src/kernels/tree/records.pxi describes them."""
+    """Arrays, as src/kernels/tree/records.pxi describes them."""
 
     nodes: np.ndarray
     tests: np.ndarray
     values: np.ndarray
     routes: np.ndarray
+    means: np.ndarray
 
 
 def to_bounds(counts: np.ndarray) -> np.ndarray:
@@ -133,7 +134,7 @@ def _order_values(values: np.ndarray, n_values: np.ndarray, order: np.ndarray) -
     bounds = to_bounds(counts)
     entries = (to_bounds(n_values)[order] - bounds[:-1]).repeat(counts)
     entries += np.arange(len(entries))
-    return bounds, values["slot"].astype(np.int32)[entries], values["value"][entries]
+    return bounds, values["slot"][entries], values["value"][entries]
 
 
 def cut_at(nodes: Nodes, kept: np.ndarray, is_leaf: np.ndarray) -> Nodes:

@@ -47,17 +47,18 @@ def split_scores(
     scores = Bunch(gain={}, split_information={}, gain_ratio={}, threshold={}, gini={})
     scores.entropy = _bits(by_class)
 
-    for position, levels in enumerate(table.categories or [None] * table.n_columns):
-        name, column = table.column_name(position), table.values[:, position : position + 1]
+    for position, column in enumerate(table.each_column(range(table.n_columns))):
+        name = table.column_name(position)
+        levels = None if table.categories is None else table.categories[position]
         if levels is None:
             stump = DecisionTreeClassifier(criterion="entropy", max_depth=1)
-            stump.fit(column, labels, sample.weights)
+            stump.fit(column[:, None], labels, sample.weights)
             scores.threshold[name] = float(stump.tree_.nodes.threshold[0])
             titles: list = ["<=", ">"]
-            branches = (stump.apply(column) == 2).astype(np.intp)  # node 2 is the right child
+            branches = (stump.apply(column[:, None]) == 2).astype(np.intp)  # node 2 is the right child
         else:
             titles = [*levels, None]
-            branches = np.nan_to_num(column[:, 0], nan=len(levels)).astype(np.intp)
+            branches = np.nan_to_num(column, nan=len(levels)).astype(np.intp)
         joint = sparse.csr_array((shares, (branches, labels)), (len(titles), len(by_class)))
         by_branch = joint.sum(axis=1)
         information = _bits(by_branch)

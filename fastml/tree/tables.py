@@ -1,6 +1,6 @@
 """X as trees read it: numbers and category codes, by columns to grow and by rows to predict."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
@@ -68,6 +68,13 @@ class Table(Features):
     def column_block(self, columns: slice) -> np.ndarray:
         block = self.values[:, columns]
         return np.require(block, float_dtype(block.dtype), "A")
+
+    def each_column(self, positions: Iterable[int]) -> Iterator[np.ndarray]:
+        """Those columns as dense vectors, one at a time."""
+        values = self.values.tocsc() if self.is_sparse else self.values
+        for position in positions:
+            column = values[:, position : position + 1]
+            yield (column.toarray() if self.is_sparse else column)[:, 0]
 
     def cells(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         return np.asarray(self.values[rows, columns], np.float64) if len(rows) else np.empty(0)

@@ -113,6 +113,14 @@ def test_an_arrow_dictionary_of_numbers_matches_by_value():
         assert model.predict(asked).tolist() == [0, 1, 2, 3]
 
 
+@pytest.mark.parametrize("extra", [[], [7]])
+def test_among_many_levels_a_row_scores_as_in_a_batch(extra):
+    X = np.array([*map(str, range(100, 300)), *extra], object)[:, None]
+    model = DecisionTreeRegressor(categorical_split="multiway").fit(X, np.arange(len(X)))
+    queries = np.append(X, [["0"], ["2000"], ["9"], [8], [None]], axis=0)
+    assert [model.apply([row])[0] for row in queries.tolist()] == model.apply(queries).tolist()
+
+
 def test_times_match_in_any_unit():
     days = np.array([["2020-01-01"], ["2020-01-02"], ["NaT"]], "M8[D]")
     model = DecisionTreeClassifier(categorical_features=[0]).fit(days.astype("M8[ns]"), range(3))

@@ -57,6 +57,7 @@ cdef class Grower:
     cdef object problem
     cdef Limits limits
     cdef Py_ssize_t n_columns
+    cdef bint is_constrained
     cdef Criterion criterion
     cdef Searcher searcher
     cdef Partitioner partitioner
@@ -68,7 +69,7 @@ cdef class Grower:
     def __init__(self, problem, int writer):
         self.problem, self.n_columns = problem, len(problem.columns)
         self.criterion = CRITERIA[problem.criterion](problem)
-        self.limits = self.criterion.limits
+        self.limits, self.is_constrained = self.criterion.limits, np.count_nonzero(problem.directions)
         searcher = QuinlanSearcher if problem.criterion == "c4.5" else Searcher
         self.searcher = searcher(problem, self.criterion)
         self.histograms = self.searcher.histograms
@@ -133,6 +134,7 @@ cdef class Grower:
     def search(self, OpenNode parent, int32_t first, int32_t last):
         with nogil:
             self.search_spans(&parent.node, first, last)
+            self.criterion.sums.discard()  # under absolute error they are as long as the node
 
     def choose(self, OpenNode parent):
         """The gain of the best split, in weight times impurity, and its number of children; or None."""
@@ -190,11 +192,12 @@ cdef class Grower:
 
     cdef int record(self, Node* node, int64_t parent, int32_t branch) except -1 nogil:
         cdef const Summary* summary = &node.summary
-        cdef double mean = min(max(summary.mean, node.lower), node.upper)
         cdef NodeRecord record = NodeRecord(
-            parent, summary.weight, summary.impurity, mean, branch, node.size, summary.n_values, node.depth
+            parent, summary.weight, summary.impurity, branch, node.size, summary.n_values, node.depth
         )
         node.name = self.records.add_node(record)
+        if self.is_constrained:
+            self.records.add_mean(min(max(summary.mean, node.lower), node.upper))
 
     cdef int make_children(self, Node* node) except -1 nogil:
         """Returns whether any child is open."""

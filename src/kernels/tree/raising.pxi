@@ -116,7 +116,7 @@ cdef class ErrorPruner:
             share, self.class_weights[order[i].start] = self.class_weights[order[i].start] / weight, 0
             records.add_value(order[i].start, share)
             entropy -= share * log2(share)
-        cdef NodeRecord record = NodeRecord(parent, weight, entropy, 0, branch, bag.count, n_classes, depth)
+        cdef NodeRecord record = NodeRecord(parent, weight, entropy, branch, bag.count, n_classes, depth)
         cdef int64_t name = records.add_node(record)
         if self.ends_here(bag):
             return 0

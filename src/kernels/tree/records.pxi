@@ -9,7 +9,6 @@ cdef enum:
 cdef struct NodeRecord:
     int64_t parent
     double weight, impurity
-    double mean  # within the bounds that monotonic constraints set
     int32_t branch  # which child of its parent it is
     int32_t size, n_values, depth
 
@@ -22,9 +21,9 @@ cdef struct TestRecord:
     int32_t n_routes, n_children
 
 
-cdef struct ValueRecord:
+cdef packed struct ValueRecord:
     double value  # a class's share of the node's weight, or an output's prediction
-    int64_t slot  # which class or output
+    int32_t slot  # which class or output
 
 
 cdef struct RouteRecord:
@@ -33,14 +32,14 @@ cdef struct RouteRecord:
 
 
 NODE = np.dtype(
-    [("parent", "i8"), ("weight", "f8"), ("impurity", "f8"), ("mean", "f8")]
+    [("parent", "i8"), ("weight", "f8"), ("impurity", "f8")]
     + [(name, "i4") for name in ("branch", "size", "n_values", "depth")]
 )
 TEST = np.dtype(
     [("node", "i8")]
     + [(name, "i4") for name in "column row_below row_above missing_branch n_routes n_children".split()]
 )
-VALUE = np.dtype([("value", "f8"), ("slot", "i8")])
+VALUE = np.dtype([("value", "f8"), ("slot", "i4")])
 ROUTE = np.dtype([("row", "i4"), ("branch", "i4")])
 
 
@@ -49,11 +48,12 @@ cdef class Records:
     """One writer's lists. A node's values, and a test's routes, follow those of the one before."""
 
     cdef Buffer nodes, tests, values, routes
+    cdef Buffer means  # under monotonic constraints only: each node's, within the bounds that they set
     cdef int64_t writer
 
     def __init__(self, int64_t writer):
         self.nodes, self.tests, self.values, self.routes = Buffer(), Buffer(), Buffer(), Buffer()
-        self.writer = writer
+        self.means, self.writer = Buffer(), writer
 
     cdef int64_t add_node(self, NodeRecord node) except -1 nogil:
         cdef int64_t position = self.nodes.used // sizeof(NodeRecord)
@@ -63,8 +63,11 @@ cdef class Records:
     cdef int add_test(self, TestRecord test) except -1 nogil:
         (<TestRecord*>self.tests.append(sizeof(TestRecord)))[0] = test
 
-    cdef int add_value(self, int64_t slot, double value) except -1 nogil:
+    cdef int add_value(self, int32_t slot, double value) except -1 nogil:
         (<ValueRecord*>self.values.append(sizeof(ValueRecord)))[0] = ValueRecord(value, slot)
+
+    cdef int add_mean(self, double mean) except -1 nogil:
+        (<double*>self.means.append(sizeof(double)))[0] = mean
 
     cdef int add_route(self, int32_t row, int32_t branch) except -1 nogil:
         (<RouteRecord*>self.routes.append(sizeof(RouteRecord)))[0] = RouteRecord(row, branch)
@@ -84,7 +87,7 @@ cdef object drain(list buffers, dtype):
 
 
 def join_records(list writers):
-    """Empty writers 0, 1, … into arrays of nodes, tests, values and routes, with nodes named by position."""
+    """Empty writers 0, 1, … into one array for each list, in which nodes are named by position."""
     cdef Records writer
     sizes = [writer.nodes.used // sizeof(NodeRecord) for writer in writers]
     offsets = np.cumsum([0, *sizes], dtype=np.int64)
@@ -92,6 +95,7 @@ def join_records(list writers):
     tests = drain([writer.tests for writer in writers], TEST)
     values = drain([writer.values for writer in writers], VALUE)
     routes = drain([writer.routes for writer in writers], ROUTE)
+    means = drain([writer.means for writer in writers], np.dtype(np.float64))
 
     cdef const int64_t* starts = <int64_t*>address(offsets, 8)
     cdef NodeRecord* node = <NodeRecord*>address(nodes, sizeof(NodeRecord))
@@ -101,7 +105,7 @@ def join_records(list writers):
         node[i].parent = position_of_name(node[i].parent, starts)
     for i in range(len(tests)):
         test[i].node = position_of_name(test[i].node, starts)
-    return nodes, tests, values, routes
+    return nodes, tests, values, routes, means
 
 
 cdef inline int64_t position_of_name(int64_t name, const int64_t* starts) noexcept:
