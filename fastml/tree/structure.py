@@ -22,7 +22,7 @@ BLOCK_ROWS = 1 << 13
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:
-    array.flags.writeable = False
+    array.setflags(write=False)
     return array
 
 
@@ -56,8 +56,9 @@ class Tree:
     n_classes: np.ndarray
 
     def __post_init__(self) -> None:
+        editable = self.nodes.value if self.n_slots == self.n_outputs else None
         for array in (*self.nodes, self.n_classes):
-            if array is not self.nodes.value or self.n_slots > self.n_outputs:
+            if array is not editable:
                 _read_only(array)
 
     def __reduce__(self) -> tuple:

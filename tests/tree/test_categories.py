@@ -71,7 +71,7 @@ def test_orderings_part_categories_that_decide_the_target(rng, criterion):
 
 COLOURS = ["red", "blue", None, "green", "red", "blue", "red", None] * 3
 FRAMES = {
-    "str": lambda columns: pd.DataFrame(columns),
+    "str": pd.DataFrame,
     "object": lambda columns: pd.DataFrame(columns, dtype=object),
     "nullable": lambda columns: pd.DataFrame(columns).convert_dtypes(),
     "arrow-backed": lambda columns: pd.DataFrame(columns).convert_dtypes(dtype_backend="pyarrow"),

@@ -55,12 +55,12 @@ def test_rules_of_a_subset():
     ]
 
 
-@pytest.mark.parametrize("name", ["DecisionTreeClassifier", "DecisionTreeRegressor"])
+@pytest.mark.parametrize("kind", [DecisionTreeClassifier, DecisionTreeRegressor])
 @pytest.mark.parametrize("options", [{}, {"max_depth": 1, "spacing": 2}, {"show_weights": True}])
-def test_rules_are_laid_out_as_scikit_learns(name, options):
+def test_rules_are_laid_out_as_scikit_learns(kind, options):
     rows, y = load_wine(return_X_y=True)
-    ours = globals()[name](max_depth=3, min_samples_leaf=3).fit(rows[:, :2].astype(np.float32), y)
-    theirs = getattr(sklearn_tree, name)(max_depth=3, min_samples_leaf=3).fit(rows[:, :2], y)
+    ours = kind(max_depth=3, min_samples_leaf=3).fit(rows[:, :2].astype(np.float32), y)
+    theirs = getattr(sklearn_tree, kind.__name__)(max_depth=3, min_samples_leaf=3).fit(rows[:, :2], y)
     assert export_text(ours, decimals=2, **options) == sklearn_tree.export_text(theirs, **options)
 
 

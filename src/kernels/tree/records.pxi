@@ -1,5 +1,7 @@
 # What growth and C4.5's pruning write down, in any order, for Python to assemble into a tree.
 
+from itertools import accumulate
+
 cdef enum:
     WRITER_BITS = 16  # a node is named by its position in its writer's list, then that writer's number
     COMMON_ROW = -1  # stands for a row that holds the column's common value
@@ -90,7 +92,7 @@ def join_records(list writers):
     """Empty writers 0, 1, … into one array for each list, in which nodes are named by position."""
     cdef Records writer
     sizes = [writer.nodes.used // sizeof(NodeRecord) for writer in writers]
-    offsets = np.cumsum([0, *sizes], dtype=np.int64)
+    offsets = np.array([0, *accumulate(sizes)], np.int64)
     nodes = drain([writer.nodes for writer in writers], NODE)
     tests = drain([writer.tests for writer in writers], TEST)
     values = drain([writer.values for writer in writers], VALUE)

@@ -2,7 +2,7 @@
 
 cdef enum:
     FREE_CATEGORIES = 8  # a search among this many gains about as much by chance as one among thresholds
-    FEW_CATEGORIES = 8  # every subset of this many can be tried in the time of a few sweeps
+    FEW_CATEGORIES = 8  # trying every subset of this many moves each row at most 16 times
     EVERY_SUBSET = MOST_ORDERINGS  # as the variant of a split, whose `cut` then has a bit for each category
     SUMS_A_MOVE = 16  # clearing this many sums takes as long as taking one row back
     SCOUTED_ROWS = 64  # a smaller node has too few cuts to skip
@@ -275,8 +275,6 @@ cdef class Searcher:
         """In Gray's code each step moves one category: the smallest most often, the largest never."""
         cdef Group by_size[FEW_CATEGORIES]
         cdef int32_t i, step, moving, near = 0, everything = (1 << count) - 1
-        if self.is_hopeless(span, count):
-            return
         for i in range(count):
             by_size[i] = Group(self.categories[i].count, i, 0)
         sort_groups(by_size, count)
@@ -290,14 +288,6 @@ cdef class Searcher:
             near ^= 1 << moving
             self.move_category(span, moving, 1 if (near >> moving) & 1 else -1)
             self.consider_categories(min(near, near ^ everything))  # the last category always goes right
-
-    cdef bint is_hopeless(self, const Span* span, int32_t count) noexcept nogil:
-        """No subset gains more than a child for each category would, where that is allowed."""
-        cdef double needed = self.criterion.sweep.rival - self.criterion.node.summary.tolerance
-        if self.criterion.by_ratio or needed <= 0:
-            return False
-        cdef double ceiling = self.weigh_categories(span, count).gain
-        return -INFINITY < ceiling < needed
 
     cdef Partition weigh_categories(self, const Span* span, int32_t count) noexcept nogil:
         """The outcome of giving each of the first `count` categories a child."""
