@@ -1,5 +1,6 @@
-"""Neighbours: the loop over pairwise distances, and a whole fit and prediction."""
+"""Neighbours: the loop over pairwise distances, a whole fit and prediction, and the peak of memory."""
 
+import tracemalloc
 from functools import partial
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from bench.data import blobs
 from bench.workload import estimator
 from bench.workloads.neighbors import normal
+from fastml import NearestNeighbors
 from fastml.reference.neighbors import nearest_neighbors, predict_neighbors
 
 PACKAGES = {"fastml": "fastml", "scikit-learn": "sklearn"}
@@ -40,3 +42,34 @@ def test_fit_and_predict(benchmark, contender):
 
     np.testing.assert_array_equal(predict()[:50], predict_neighbors(X, y, queries[:50], 5))
     benchmark(predict)
+
+
+@pytest.mark.benchmark(group="neighbors: fit and 20k queries, with the peak of memory")
+@pytest.mark.parametrize(
+    ("n", "d", "dtype", "metric"),
+    [
+        (50_000, 128, "float32", "euclidean"),
+        (200_000, 16, "float32", "euclidean"),
+        (1_000_000, 3, "float32", "euclidean"),
+        (1_000_000, 2, "float64", "haversine"),
+        (1_000_000, 2, "float32", "haversine"),
+    ],
+)
+def test_peak_memory(benchmark, capsys, n, d, dtype, metric):
+    """Beyond the input and the result. Kernels cannot allocate, so NumPy's arrays are all there is."""
+    X, queries, k = normal(n, d, 20_000)
+    X = X.astype(dtype)
+
+    def search():
+        return NearestNeighbors(n_neighbors=k, metric=metric).fit(X).kneighbors(queries)
+
+    benchmark.pedantic(search, warmup_rounds=1)
+    tracemalloc.start()
+    result_bytes = sum(array.nbytes for array in search())
+    peak = benchmark.extra_info["peak bytes"] = tracemalloc.get_traced_memory()[1] - result_bytes
+    tracemalloc.stop()
+    with capsys.disabled():
+        share = peak / (1.5 * X.nbytes + 16 * n)
+        print(
+            f"\n{n} x {d} {dtype}, {metric}: {peak / X.nbytes:.2f} X, {share:.0%} of 1.5 X + 16 bytes a row"
+        )

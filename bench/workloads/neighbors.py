@@ -69,17 +69,17 @@ def scipy_tree(X: np.ndarray, k: int) -> Callable:
 
 
 FASTML = {"fastml": scikit_learn_style("fastml.NearestNeighbors")}
+scikit_learn = partial(scikit_learn_style, "sklearn.neighbors.NearestNeighbors", n_jobs=-1)
+intelex = partial(scikit_learn_style, "sklearnex.neighbors.NearestNeighbors")
 SCANS: dict[str, Indexer] = {
-    "scikit-learn": scikit_learn_style("sklearn.neighbors.NearestNeighbors", algorithm="brute", n_jobs=-1),
-    "intelex": scikit_learn_style("sklearnex.neighbors.NearestNeighbors", algorithm="brute"),
+    "scikit-learn": scikit_learn(algorithm="brute"),
+    "intelex": intelex(algorithm="brute"),
     "aoclda": partial(aoclda, algorithm="brute"),
     "faiss": faiss_flat,
 }
 TREES: dict[str, Indexer] = {
-    "scikit-learn tree": scikit_learn_style(
-        "sklearn.neighbors.NearestNeighbors", algorithm="kd_tree", n_jobs=-1
-    ),
-    "intelex tree": scikit_learn_style("sklearnex.neighbors.NearestNeighbors", algorithm="kd_tree"),
+    "scikit-learn tree": scikit_learn(algorithm="kd_tree"),
+    "intelex tree": intelex(algorithm="kd_tree"),
     "aoclda tree": partial(aoclda, algorithm="kd_tree"),
     "pykdtree": pykdtree,
     "scipy": scipy_tree,
@@ -131,16 +131,15 @@ def workload(
 
 
 def table_workloads(name: str) -> list[Workload]:
-    title, load, peers = name.removesuffix("_sample"), partial(table, name), SCANS | TREES
+    title, peers = name.removesuffix("_sample"), SCANS | TREES
+    raw, scaled = partial(table, name), partial(table, name, scaled=True)
     return [
-        workload(f"{title}, raw", load, peers, 2),
-        workload(f"{title}, scaled", partial(load, scaled=True), peers, 2),
-        workload(f"{title}, scaled, float64", partial(load, scaled=True, dtype=np.float64), peers, 2),
-        workload(f"{title}, scaled, k = 1", partial(load, scaled=True, k=1), peers, 2),
-        workload(f"{title}, scaled, k = 100", partial(load, scaled=True, k=100), peers, 2),
-        workload(
-            f"{title}, scaled, one query at a time", partial(load, scaled=True), peers, 2, one_at_a_time
-        ),
+        workload(f"{title}, raw", raw, peers, 2),
+        workload(f"{title}, scaled", scaled, peers, 2),
+        workload(f"{title}, scaled, float64", partial(scaled, dtype=np.float64), peers, 2),
+        workload(f"{title}, scaled, k = 1", partial(scaled, k=1), peers, 2),
+        workload(f"{title}, scaled, k = 100", partial(scaled, k=100), peers, 2),
+        workload(f"{title}, scaled, one query at a time", scaled, peers, 2, one_at_a_time),
     ]
 
 

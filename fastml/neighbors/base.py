@@ -24,8 +24,8 @@ SEARCH_RULES = {
     "metric_params": instance_of(dict, "a dict") | NONE,
     "n_jobs": N_JOBS,
 }
-USUAL_NEIGHBOR_COUNT = 5
-GRAPH_FORMATS = ("csr", "csc", "coo", "lil")
+USUAL_NEIGHBOR_COUNT = 5  # to choose a route for, where n_neighbors is None
+GRAPH_FORMATS = ("csr", "csc", "coo", "lil")  # those that keep explicit zeros
 
 
 class NeighborsEstimator(MultiOutputMixin, Estimator):
@@ -43,7 +43,8 @@ class NeighborsEstimator(MultiOutputMixin, Estimator):
         """The fitted attributes of a search that expects to be asked for about k neighbours."""
         name, parameters = effective_metric(self.metric, self.p, self.metric_params)
         metric = make_metric(name, parameters, features.n_columns)
-        k, threads = int(k or USUAL_NEIGHBOR_COUNT), count_threads(self.n_jobs)
+        k = int(k or USUAL_NEIGHBOR_COUNT)
+        threads = count_threads(self.n_jobs)
         index = build_index(metric, features, self.algorithm, k, int(self.leaf_size), threads)
         return {
             "index_": index,
@@ -54,39 +55,38 @@ class NeighborsEstimator(MultiOutputMixin, Estimator):
         }
 
     def _read_rows(self, X: Any) -> Features:
-        self._refuse_lossy_graph(X)
+        if self.metric == "precomputed":
+            _refuse_lossy_graph(X)
         return read_features(X)
 
     def _read_queries(self, X: Any) -> Features | None:
         if X is None:
             self._require_fitted()
             return None
-        self._refuse_lossy_graph(X)
+        if self.metric == "precomputed":
+            _refuse_lossy_graph(X)
         return self._read_query(X)
-
-    def _refuse_lossy_graph(self, X: Any) -> None:
-        if self.metric == "precomputed" and sparse.issparse(X) and X.format not in GRAPH_FORMATS:
-            raise TypeError(
-                f"A sparse matrix in {X.format!r} format is not supported due to its handling of explicit "
-                "zeros, which are distances here. Use CSR."
-            )
 
     def _count_neighbors(self, n_neighbors: Any, queries: Features | None) -> int:
         """The k of a search, checked against the rows there are."""
-        k = self.n_neighbors if n_neighbors is None else n_neighbors
-        if isinstance(k, str) and n_neighbors is None:
-            k = vars(self).get("n_neighbors_", k)
-        if not isinstance(k, int | Integral):
-            raise TypeError(f"n_neighbors does not take {type(k)} value, enter integer value")
-        if int(k) <= 0:
+        k = self._own_count() if n_neighbors is None else n_neighbors
+        if type(k) is not int:
+            if not isinstance(k, Integral):
+                raise TypeError(f"n_neighbors does not take {type(k)} value, enter integer value")
+            k = int(k)
+        if k <= 0:
             raise ValueError(f"Expected n_neighbors > 0. Got {k}")
-        if int(k) > self.n_samples_fit_ - (queries is None):
-            sign, n_queries = ("<", self.n_samples_fit_) if queries is None else ("<=", queries.n_rows)
+        n_rows = self.n_samples_fit_
+        if k > (n_rows - 1 if queries is None else n_rows):
+            sign, n_queries = ("<", n_rows) if queries is None else ("<=", queries.n_rows)
             raise ValueError(
                 f"Expected n_neighbors {sign} n_samples_fit, but n_neighbors = {k}, "
-                f"n_samples_fit = {self.n_samples_fit_}, n_samples = {n_queries}"
+                f"n_samples_fit = {n_rows}, n_samples = {n_queries}"
             )
-        return int(k)
+        return k
+
+    def _own_count(self) -> Any:
+        return self.n_neighbors
 
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
         """Find each query's nearest training rows, ordered by distance and then by row.
@@ -110,7 +110,7 @@ class NeighborsEstimator(MultiOutputMixin, Estimator):
         queries = self._read_queries(X)
         k = self._count_neighbors(n_neighbors, queries)
         if return_distance:
-            return tuple(self.index_.neighbors(queries, k, self.n_jobs))
+            return self.index_.neighbors(queries, k, self.n_jobs)
         return self.index_.summarise(queries, k, self.n_jobs, lambda _, rows: [rows])[0]
 
     def kneighbors_graph(
@@ -129,13 +129,22 @@ class NeighborsEstimator(MultiOutputMixin, Estimator):
 
     def _graph(self, values: np.ndarray, rows: np.ndarray, counts: np.ndarray) -> Any:
         kind = sparse.csr_array if get_config()["sparse_interface"] == "sparray" else sparse.csr_matrix
-        return kind((values, rows, np.append(0, np.cumsum(counts))), shape=(len(counts), self.n_samples_fit_))
+        starts = np.append(0, np.cumsum(counts))
+        return kind((values, rows, starts), shape=(len(counts), self.n_samples_fit_))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
         return tags
+
+
+def _refuse_lossy_graph(X: Any) -> None:
+    if sparse.issparse(X) and X.format not in GRAPH_FORMATS:
+        raise TypeError(
+            f"A sparse matrix in {X.format!r} format is not supported due to its handling of explicit "
+            "zeros, which are distances here. Use CSR."
+        )
 
 
 def wants_distances(mode: str) -> bool:

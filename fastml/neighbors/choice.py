@@ -8,23 +8,29 @@ from functools import cached_property
 
 import numpy as np
 
-from fastml.kernels.neighbors.metrics import Cosine, Euclidean, Metric
+from fastml.kernels.neighbors.metrics import Cosine, Euclidean, Haversine, Metric
 from fastml.kernels.neighbors.shortlist import ANY_DISTANCE, MOST_KEPT_SORTED, Shortlists, empty_lists
 from fastml.neighbors import costs
+from fastml.neighbors.metrics import located
 from fastml.neighbors.scans import PlainScan, Route, in_row_order
 from fastml.neighbors.screen import build_screen, code_types, count_words, spread_rows
 from fastml.neighbors.tree import Tree, build_tree
 
-PROBES = 24
+PROBES = 24  # training rows that are run as queries
 TOLERANCE = 1.15  # a route this close to the best that another could be ends the search
 QUERIES_PER_ROW = 1 / 4  # an index has to repay its building within this many queries
 LEAST_SAMPLED_CELLS = 1 << 19  # below this, trying the whole tree costs little more than trying a sample
-LEAST_SAMPLE, SAMPLE_SHARE = 1024, 1 / 64
+LEAST_SAMPLE, SAMPLE_SHARE = 1024, 1 / 64  # of the rows, for that sample
 
 
 def choose_route(
     metric: Metric, X: np.ndarray, algorithm: str, k: int, leaf_size: int, threads: int
 ) -> Route:
+    if isinstance(metric, Haversine):
+        if algorithm == "brute":
+            X = located(metric, X)
+        else:
+            algorithm = "kd_tree"  # a sphere's surface has two dimensions, whatever the data
     chooser = Chooser(metric, X, k, leaf_size, threads)
     if algorithm == "brute" or isinstance(metric, Cosine):
         return chooser.scan()[0]
@@ -32,6 +38,8 @@ def choose_route(
 
 
 class Chooser:
+    """Builds routes, and prices them by running the probes. A cost is in nanoseconds a query."""
+
     def __init__(self, metric: Metric, X: np.ndarray, k: int, leaf_size: int, threads: int) -> None:
         self.metric, self.X, self.leaf_size, self.threads = metric, X, leaf_size, threads
         self.k = min(k + 1, len(X), MOST_KEPT_SORTED)  # a probe finds itself too
@@ -67,13 +75,13 @@ class Chooser:
         return self.scan()[0]
 
     def tree(self) -> Tree:
-        tree = build_tree(self.X, self.leaf_size, self.threads)
+        tree = build_tree(self.metric, self.X, self.leaf_size, self.threads)
         return tree.probed(self.metric, self._probes, self._lists)
 
     def scan(self) -> tuple[Route, float]:
         """The coarsest screen that stays sharp, or else the plain scan, and its cost."""
         X = in_row_order(self.X, self.threads)
-        fallback_costs = [*self.screen_costs.values(), self.plain_cost][1:]
+        fallback_costs = [*self.screen_costs.values(), self.plain_cost][1:]  # of the next in line
         for code_type, fallback_cost in zip(self.screen_costs, fallback_costs, strict=True):
             screened = build_screen(self.metric, X, code_type, self.threads)
             screened = screened.probed(self.metric, self._probes, self._lists)
@@ -84,7 +92,7 @@ class Chooser:
 
     @cached_property
     def _probes(self) -> np.ndarray:
-        return np.ascontiguousarray(self.X[spread_rows(len(self.X), PROBES)], np.float64)
+        return located(self.metric, self.X[spread_rows(len(self.X), PROBES)])
 
     @cached_property
     def _lists(self) -> Shortlists:
@@ -97,9 +105,10 @@ class Chooser:
         if self.X.size < LEAST_SAMPLED_CELLS or n_rows < 2 * LEAST_SAMPLE:
             return None
         rows = spread_rows(n_rows, max(LEAST_SAMPLE, int(SAMPLE_SHARE * n_rows)))
-        return build_tree(self.X[rows], self.leaf_size, self.threads)
+        return build_tree(self.metric, self.X[rows], self.leaf_size, self.threads)
 
     def _repays(self, saving: float) -> bool:
+        """Whether saving so much a query is worth building an index and probing it."""
         return saving * QUERIES_PER_ROW * len(self.X) > costs.indexing(self.X) + PROBES * self.plain_cost
 
     def _hopeful_screens(self) -> dict[type, float]:
@@ -119,8 +128,9 @@ class Chooser:
 
         The steps grow as a power of the rows: hardly at all if few leaves are visited, fast if most are.
         """
-        sample, lists = self._sample_tree, empty_lists(len(self._probes), self.k, radii)
+        sample = self._sample_tree
         assert sample is not None
+        lists = empty_lists(len(self._probes), self.k, radii)
         steps = sample.search(self.metric, self._probes, lists) / len(self._probes)
         power = costs.STEEPEST_GROWTH * math.sqrt(steps / sample.most_steps)
         growth = (len(self.X) / len(sample.X)) ** power

@@ -8,16 +8,24 @@ import math
 
 import numpy as np
 
+from fastml.kernels.neighbors.metrics import MOST_WHOLE_POWER, Metric, Minkowski
 from fastml.kernels.neighbors.scan import STRIP
 from fastml.kernels.neighbors.screen import BATCH
 from fastml.kernels.neighbors.shortlist import LANES, Shortlists
 
 NEAR_CACHE_BYTES, FAR_CACHE_BYTES = 1e6, 16e6
-MISPREDICTION = 8
-FEWEST_TREE_STEPS = 14
-STEEPEST_GROWTH = (
-    0.7  # a low guess at the power of the rows that a tree's steps follow when it prunes nothing
-)
+MISPREDICTION = 8  # of a branch
+FEWEST_TREE_STEPS = 14  # that a query takes, even in two or three dimensions
+# A low guess at the power of the rows that a tree's steps follow when it prunes nothing.
+STEEPEST_GROWTH = 0.7
+
+
+def slowness(metric: Metric) -> float:
+    """How many times as long a metric's distances take as the Euclidean ones priced below."""
+    if not isinstance(metric, Minkowski):
+        return 1
+    is_multiplied_out = metric.power.is_integer() and metric.power <= MOST_WHOLE_POWER
+    return 1 + metric.power / 4 if is_multiplied_out else 16
 
 
 def indexing(X: np.ndarray) -> float:
@@ -30,6 +38,11 @@ def listing(lists: Shortlists) -> float:
     return int(lists.counts.sum()) / len(lists.counts) * _insertion(lists.k)
 
 
+def sorting(n_neighbors: float) -> float:
+    """Of putting a pile in order."""
+    return 8 * n_neighbors
+
+
 def tree_step(X: np.ndarray) -> float:
     """Of opening a node, or measuring a strip of a leaf."""
     reading = _miss_rate(X, NEAR_CACHE_BYTES) * (10 + X.shape[1] * X.itemsize / 4)
@@ -37,10 +50,12 @@ def tree_step(X: np.ndarray) -> float:
 
 
 def measuring_all(X: np.ndarray) -> float:
+    """Of a plain scan in which no row enters the list."""
     return len(X) / STRIP * (2.2 + 1.2 * X.shape[1])
 
 
 def sparse_scan(n_rows: int, n_stored: int) -> float:
+    """Of bounding every sparse row's distance."""
     return (10 * n_rows + 2 * n_stored) / STRIP
 
 
@@ -55,13 +70,14 @@ def survivor(X: np.ndarray) -> float:
 
 
 def plain_scan(X: np.ndarray, k: int) -> float:
-    return measuring_all(X) + _records(len(X), k, STRIP) * (_insertion(k) + MISPREDICTION)
+    """Of measuring every row and listing the best."""
+    return measuring_all(X) + _entrants(len(X), k, STRIP) * (_insertion(k) + MISPREDICTION)
 
 
 def sharpest_screen(X: np.ndarray, words: int, k: int) -> float:
-    """Of a screen with no error. A few more than the records survive, as they are measured in batches."""
-    survivors = _records(len(X), k + BATCH // 2, BATCH // 2)
-    return sifting_all(X, words) + survivors * survivor(X) + _records(len(X), k, BATCH) * _insertion(k)
+    """Of a screen with no error. A few more rows survive than enter, as they are measured in batches."""
+    survivors = _entrants(len(X), k + BATCH // 2, BATCH // 2)
+    return sifting_all(X, words) + survivors * survivor(X) + _entrants(len(X), k, BATCH) * _insertion(k)
 
 
 def shallowest_tree(X: np.ndarray, k: int) -> float:
@@ -77,7 +93,7 @@ def _insertion(k: int) -> float:
     return 9 + 0.9 * k / LANES
 
 
-def _records(n_rows: int, k: int, extra: int) -> float:
+def _entrants(n_rows: int, k: int, extra: int) -> float:
     """How many rows enter a scan's list: the first k and `extra`, then the i-th with the chance k / i."""
     first = min(n_rows, k + extra)
     return first + k * math.log(n_rows / first)

@@ -1,10 +1,8 @@
 """The fitted index: it reads queries a block at a time, on threads, and hands each block to its route."""
 
-import math
 import threading
 from collections.abc import Callable, Sequence
-from itertools import pairwise
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from scipy import sparse
@@ -14,41 +12,52 @@ from fastml.backends.threads import count_threads, run_each
 from fastml.inputs import Features
 from fastml.kernels.neighbors.metrics import Haversine, Metric, Precomputed
 from fastml.kernels.neighbors.scan import largest_magnitude
-from fastml.kernels.neighbors.shortlist import MOST_KEPT_SORTED, empty_lists, sort_piles
-from fastml.kernels.tile import round_up
+from fastml.kernels.neighbors.shortlist import MOST_KEPT_SORTED, count_places, empty_lists, sort_piles
+from fastml.neighbors import costs
+from fastml.neighbors.blocks import split_queries
 from fastml.neighbors.choice import choose_route
-from fastml.neighbors.metrics import check_block, on_sphere
-from fastml.neighbors.scans import Lookup, Route, SparseScan
+from fastml.neighbors.metrics import check_block, located
+from fastml.neighbors.scans import Lookup, PlainScan, Route, SparseScan
+from fastml.neighbors.single import Found, SingleSearches
+from fastml.neighbors.tree import Tree
 
-# Times are in nanoseconds, as a route counts them.
-LEAST_THREAD_TIME = 3e5  # below this, waking a thread costs more than it saves
-USUAL_BLOCK_TIME = 2e6  # below this, threads queue for the interpreter between blocks
-MOST_BLOCK_TIME = 3e8  # above this, Ctrl-C would wait
-QUERY_TIME, NEIGHBOR_TIME = 100, 40  # beyond the route's own cost
-EFFICIENT_BLOCK = 240  # queries enough to hide a scan's reading of the rows
-USUAL_BLOCK_CELLS, MOST_BLOCK_CELLS = 1 << 16, 1 << 18  # of queries and lists
-QUERY_CELLS = 8  # of bookkeeping
-USUAL_BLOCK_COUNT = 16
 LEAST_THREADED_CELLS = 1 << 19  # a smaller table's stages of indexing end before a thread wakes
+CHECKING_EFFORT = 0.25  # of finding the largest value, relative to a usual pass over the cells
 
 # From a block's distances and rows to arrays with a line for each of its queries.
 Summary = Callable[[np.ndarray, np.ndarray], Sequence[np.ndarray]]
 
 
-class Index(NamedTuple):
+class Index:
     """Where `queries` is None, they are the training rows, and none is its own neighbour."""
 
-    metric: Metric
-    route: Route
+    def __init__(self, metric: Metric, route: Route) -> None:
+        self.metric, self.route = metric, route
+        self._singles = SingleSearches(metric, route) if isinstance(route, Tree | PlainScan) else None
+
+    def __reduce__(self) -> tuple:
+        """The metric and the route are the whole state, and suit any processor."""
+        return Index, (self.metric, self.route)
+
+    def neighbors(self, queries: Features | None, k: int, n_jobs: int | None) -> tuple[np.ndarray, ...]:
+        """The distances and rows of each query's k neighbours."""
+        return tuple(self.summarise(queries, k, n_jobs, lambda *found: found))
 
     def summarise(
         self, queries: Features | None, k: int, n_jobs: int | None, summary: Summary
     ) -> Sequence[np.ndarray]:
         """Find each query's k neighbours, and keep only their summary."""
+        if queries and self._singles and (found := self._singles.nearest(queries.values, k)):
+            return summary(*found)
         blocks = self.blocks(queries, k, n_jobs)
-        if len(blocks) == 1:
-            return list(map(np.ascontiguousarray, summary(*self.nearest(queries, blocks[0], k))))
-        outputs: list[np.ndarray] = []
+        if len(blocks) > 1:
+            return self._summarise_blocks(queries, k, n_jobs, summary, blocks)
+        return list(map(np.ascontiguousarray, summary(*self.nearest(queries, blocks[0], k))))
+
+    def _summarise_blocks(
+        self, queries: Features | None, k: int, n_jobs: int | None, summary: Summary, blocks: list[slice]
+    ) -> list[np.ndarray]:
+        outputs: list[np.ndarray] = []  # shaped after the first block to finish
         lock = threading.Lock()
 
         def summarise_block(block: slice) -> None:
@@ -62,30 +71,18 @@ class Index(NamedTuple):
         run_each(summarise_block, blocks, count_threads(n_jobs))
         return outputs
 
-    def neighbors(self, queries: Features | None, k: int, n_jobs: int | None) -> Sequence[np.ndarray]:
-        """The distances and rows of each query's k neighbours."""
-        return self.summarise(queries, k, n_jobs, lambda distances, rows: (distances, rows))
-
     def blocks(self, queries: Features | None, k: int, n_jobs: int | None) -> list[slice]:
-        """Cut the queries into even blocks, the same number for each thread."""
-        values = self.route.X if queries is None else queries.values
-        count = values.shape[0]
-        if count == 1:
-            return [slice(0, 1)]
-        time = self.route.cost + QUERY_TIME + k * NEIGHBOR_TIME
-        threads = min(count_threads(n_jobs), math.ceil(count * time / LEAST_THREAD_TIME))
-        point_cells = values.size / count if sparse.issparse(self.route.X) else values.shape[1]
-        cells = QUERY_CELLS + 2 * k + point_cells
+        points = self.route.X if queries is None else queries.values
+        count, n_columns = points.shape
+        point_cells = points.size / count if sparse.issparse(self.route.X) else n_columns
+        list_cells = 2 * count_places(k)  # a distance and a row in each
+        route_time = self.route.cost * costs.slowness(self.metric)
+        return split_queries(count, k, route_time, point_cells + list_cells, n_jobs)
 
-        size = min(max(count / USUAL_BLOCK_COUNT, USUAL_BLOCK_TIME / time), USUAL_BLOCK_CELLS / cells)
-        size = min(max(size, EFFICIENT_BLOCK), MOST_BLOCK_TIME / time, MOST_BLOCK_CELLS / cells)
-        n_blocks = min(count, round_up(math.ceil(count / size), threads))
-        edges = [count * block // n_blocks for block in range(n_blocks + 1)]
-        return [slice(start, stop) for start, stop in pairwise(edges)]
-
-    def nearest(self, queries: Features | None, block: slice, k: int) -> tuple[np.ndarray, np.ndarray]:
+    def nearest(self, queries: Features | None, block: slice, k: int) -> Found:
         """The distances and rows of one block's neighbours."""
-        n_queries, wanted = block.stop - block.start, k + (queries is None)
+        n_queries = block.stop - block.start
+        wanted = k + 1 if queries is None else k
         lists = empty_lists(n_queries, wanted)
         self.route.search(self.metric, self.read(queries, block), lists)
         if wanted > MOST_KEPT_SORTED:
@@ -104,19 +101,18 @@ class Index(NamedTuple):
         points = (queries or Features(self.route.X)).block(block)
         if queries is not None:
             check_block(self.metric, points, queries)
-            if isinstance(self.metric, Haversine):
-                return on_sphere(points)
         if isinstance(points, np.ndarray):
-            points = np.ascontiguousarray(points, np.float64)
+            points = located(self.metric, points)
             return sparse.csr_array(points) if isinstance(self.route, SparseScan) else points
-        takes_sparse = isinstance(self.route, SparseScan | Lookup)
-        return points if takes_sparse else points.astype(np.float64).toarray()
+        if isinstance(self.route, SparseScan | Lookup):
+            return points
+        return located(self.metric, points.toarray())
 
     def _refuse_missing_neighbors(self, k: int, fewest: int) -> NoReturn:
         if isinstance(self.metric, Precomputed):
             raise ValueError(
                 f"{k} neighbors per samples are required, but some samples have only {fewest} stored in the "
-                "precomputed graph. Lower n_neighbors, or compute the graph with more."
+                "precomputed graph. Lower n_neighbors (with 'cv', max_neighbors), or store more."
             )
         Features(self.route.X).require_finite()  # it may have been changed since the fit
         raise ValueError("The distances to some neighbors overflow float64. Scale X down.")
@@ -126,12 +122,18 @@ def build_index(
     metric: Metric, features: Features, algorithm: str, k: int, leaf_size: int, threads: int
 ) -> Index:
     """Check the training rows, and choose the route for searches of about k neighbours."""
-    threads = threads if features.values.size >= LEAST_THREADED_CELLS else 1
-    Rows(features, threads=threads).each(lambda block: check_block(metric, block, features), effort=0.25)
-    X = on_sphere(features.values) if isinstance(metric, Haversine) else features.values
+    X = features.values
+    if isinstance(metric, Precomputed) and features.n_rows != features.n_columns:
+        raise ValueError(f"Precomputed matrix must be square. X has the shape {X.shape}.")
+    if X.size < LEAST_THREADED_CELLS:
+        threads = 1
+    Rows(features, threads=threads).each(lambda block: check_block(metric, block, features), CHECKING_EFFORT)
+
+    if not features.is_sparse:
+        X = X.view()  # kernels trust its shape, which the caller could still set on their own array
+    elif isinstance(metric, Haversine):
+        X = X.toarray()
     if isinstance(metric, Precomputed):
-        if features.n_rows != features.n_columns:
-            raise ValueError(f"Precomputed matrix must be square. X has the shape {X.shape}.")
         return Index(metric, Lookup(X))
     if sparse.issparse(X):
         return Index(metric, SparseScan(X))

@@ -51,7 +51,7 @@ def make_metric(name: str, parameters: dict[str, Any], n_columns: int) -> Metric
             raise ValueError(
                 f"Haversine distance only valid in 2 dimensions, latitude and longitude. X has {n_columns}."
             )
-        return metrics.Haversine(3)
+        return metrics.Haversine(n_columns=3)  # those of a point on the sphere
     if METRICS[name] is not metrics.Minkowski:
         return METRICS[name](n_columns)
     given = np.ones(n_columns) if parameters["w"] is None else np.array(parameters["w"])
@@ -73,8 +73,10 @@ def check_block(metric: Metric, block: Any, whole: Features) -> None:
         raise ValueError("Negative values in data passed to precomputed distance matrix X.")
 
 
-def on_sphere(angles: Any) -> np.ndarray:
-    """Latitudes and longitudes, in radians, as points of the unit sphere."""
-    latitude, longitude = np.array(angles if isinstance(angles, np.ndarray) else angles.toarray(), float).T
-    ring = np.cos(latitude)
-    return np.column_stack([ring * np.cos(longitude), ring * np.sin(longitude), np.sin(latitude)])
+def located(metric: Metric, X: np.ndarray) -> np.ndarray:
+    """The points that rows stand for, in float64 and C order: themselves, unless they are angles."""
+    if X.shape[1] == metric.n_columns:
+        return np.ascontiguousarray(X, np.float64)
+    points = np.empty((len(X), metric.n_columns))
+    metrics.locate(metric, X, points)
+    return points

@@ -1,5 +1,6 @@
 """Search by radius, where nobody knows beforehand how many neighbours a query has."""
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,12 @@ from fastml.kernels.neighbors.shortlist import (
     sort_piles,
     unload,
 )
-from fastml.neighbors.index import MOST_BLOCK_CELLS, Index
+from fastml.neighbors import costs
+from fastml.neighbors.blocks import MOST_BLOCK_CELLS
+from fastml.neighbors.index import Index
+from fastml.neighbors.scans import PlainScan, Route
+from fastml.neighbors.screen import ScreenedScan
+from fastml.neighbors.tree import Tree
 
 FIRST_PLACES = 256  # enough for most queries, so that few are searched twice
 
@@ -23,46 +29,67 @@ class Ragged(NamedTuple):
     """Consecutive queries' neighbours, end to end."""
 
     counts: np.ndarray
-    distances: np.ndarray
+    distances: np.ndarray  # empty unless they were asked for
     rows: np.ndarray
 
     def without_selves(self, first_row: int) -> "Ragged":
         """For queries that are the training rows from `first_row` on."""
-        owners = np.repeat(np.arange(len(self.counts)), self.counts)
-        others = self.rows != first_row + owners
-        counts = np.bincount(owners[others], minlength=len(self.counts))
-        return Ragged(counts, self.distances[others], self.rows[others])
+        owners = np.repeat(np.arange(first_row, first_row + len(self.counts)), self.counts)
+        others = self.rows != owners
+        counts = self.counts.copy()
+        counts[owners[~others] - first_row] -= 1
+        distances = self.distances[others] if len(self.distances) else self.distances
+        return Ragged(counts, distances, self.rows[others])
 
 
-def search_within(
-    index: Index, queries: Features | None, radii: np.ndarray, by_row: bool, n_jobs: int | None
-) -> list[Ragged]:
-    """The neighbours within one radius, or within one for each query, a block of queries at a time."""
+@dataclass(frozen=True)
+class RadiusSearch:
+    index: Index
+    by_row: bool  # the order of a query's neighbours; otherwise by distance and then by row
+    with_distances: bool
 
-    def search_block(block: slice) -> Ragged:
-        found = _search(index, index.read(queries, block), radii_of(radii, block), by_row)
-        return found.without_selves(block.start) if queries is None else found
+    def run(self, queries: Features | None, radii: np.ndarray, n_jobs: int | None) -> list[Ragged]:
+        """The neighbours within one radius, or within one for each query, a block of queries at a time."""
 
-    return run_each(search_block, index.blocks(queries, FIRST_PLACES, n_jobs), count_threads(n_jobs))
+        def search_block(block: slice) -> Ragged:
+            found = self._search(self.index.read(queries, block), radii_of(radii, block))
+            return found.without_selves(block.start) if queries is None else found
 
+        blocks = self.index.blocks(queries, FIRST_PLACES, n_jobs)
+        return run_each(search_block, blocks, count_threads(n_jobs))
 
-def _search(index: Index, points: Any, radii: np.ndarray, by_row: bool) -> Ragged:
-    """Search with a little room, then again for the queries whose count shows that they need more."""
+    def _search(self, points: Any, radii: np.ndarray) -> Ragged:
+        """Search with a little room, then again for the queries whose count shows that they need more."""
+        lists = empty_lists(points.shape[0], UNLIMITED, radii, FIRST_PLACES)
+        self._fill(self.index.route, points, lists)
+        counts, total = lists.counts, lists.counts.sum()
+        starts = np.cumsum(counts) - counts
+        distances, rows = np.zeros(total if self.with_distances else 0), np.zeros(total, np.int64)
+        unload(lists, starts, distances, rows)
 
-    def filled(lists: Shortlists, points: Any) -> Shortlists:
-        index.route.search(index.metric, points, lists)
-        sort_piles(lists, by_row)
-        return lists
+        n_crowded = np.count_nonzero(counts > FIRST_PLACES)
+        crowded = np.argsort(-counts)[:n_crowded]
+        while len(crowded):
+            places = int(counts[crowded[0]])  # the most that any of them needs
+            chosen, crowded = np.split(crowded, [1 + MOST_BLOCK_CELLS // (2 * places)])
+            again = lists.like(chosen, places)
+            self._fill(self._route_for(counts[chosen].mean()), points[chosen], again)
+            unload(again, starts[chosen], distances, rows)
+        return Ragged(counts, distances, rows)
 
-    lists = filled(empty_lists(points.shape[0], UNLIMITED, radii, FIRST_PLACES), points)
-    counts, starts = lists.counts, np.cumsum(lists.counts) - lists.counts
-    found = Ragged(counts, np.empty(counts.sum()), np.empty(counts.sum(), np.int64))
-    unload(lists, starts, found.distances, found.rows)
+    def _fill(self, route: Route, points: Any, lists: Shortlists) -> None:
+        route.search(self.index.metric, points, lists)
+        sort_piles(lists, self.by_row)
 
-    crowded = np.argsort(-counts)[: np.count_nonzero(counts > FIRST_PLACES)]
-    while len(crowded):
-        places = int(counts[crowded[0]])
-        chosen, crowded = np.split(crowded, [1 + MOST_BLOCK_CELLS // (2 * places)])
-        again = filled(lists.like(chosen, places), points[chosen])
-        unload(again, starts[chosen], found.distances, found.rows)
-    return found
+    def _route_for(self, n_neighbors: float) -> Route:
+        """With many neighbours the plain scan wins, since it fetches none twice and finds them in order."""
+        metric, route = self.index.metric, self.index.route
+        if not isinstance(route, Tree | ScreenedScan):
+            return route
+        X = route.X
+        can_scan = X.flags.c_contiguous and X.shape[1] == metric.n_columns
+        saving = costs.sorting(n_neighbors) if self.by_row else 0
+        if isinstance(route, ScreenedScan):
+            saving += n_neighbors * costs.survivor(X)
+        is_faster = saving > costs.measuring_all(X) * costs.slowness(metric)
+        return PlainScan(X) if can_scan and is_faster else route

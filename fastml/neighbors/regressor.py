@@ -14,10 +14,11 @@ class Values(NamedTuple):
     shape: tuple[int, ...]  # of one row's target
 
     def means(self, rows: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
-        sums, totals = np.empty((len(rows), len(self.outputs))), weights.sum(axis=1, keepdims=True)
+        sums = np.empty((len(rows), len(self.outputs)))
         for column, output in zip(sums.T, self.outputs, strict=True):
             (output.take(rows) * weights).sum(axis=1, out=column)
-        return [(sums / totals).reshape(len(rows), *self.shape)]
+        sums /= weights.sum(axis=1, keepdims=True)
+        return [sums.reshape(len(rows), *self.shape)]
 
     def running_errors(self, block: slice, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Squared errors, shaped (k, outputs)."""

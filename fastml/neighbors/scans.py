@@ -1,6 +1,7 @@
 """The routes that look at every row: dense, sparse, and with the distances given."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -8,9 +9,10 @@ from scipy import sparse
 
 from fastml.backends.rows import split_rows
 from fastml.backends.threads import run_each
+from fastml.kernels.compiling import bind
 from fastml.kernels.neighbors.metrics import Metric
 from fastml.kernels.neighbors.scan import STRIP, scan, scattering_step, select
-from fastml.kernels.neighbors.shortlist import LANES, Shortlists
+from fastml.kernels.neighbors.shortlist import LANES, UNLIMITED, Shortlists
 from fastml.kernels.neighbors.sparse import QueryTable, SparseRows, scan_sparse
 from fastml.kernels.tile import round_up
 from fastml.neighbors import costs
@@ -37,7 +39,8 @@ def in_row_order(X: np.ndarray, threads: int) -> np.ndarray:
     if X.flags.c_contiguous:
         return X
     copy = np.empty(X.shape, X.dtype)
-    blocks = split_rows(len(X), X.shape[1] * TRANSPOSING_EFFORT, X.shape[1] * TRANSPOSING_EFFORT)
+    row_work = X.shape[1] * TRANSPOSING_EFFORT
+    blocks = split_rows(len(X), row_work, row_cells=row_work)
     run_each(lambda rows: np.copyto(copy[rows], X[rows]), blocks, threads)
     return copy
 
@@ -50,8 +53,17 @@ class PlainScan(NamedTuple):
         return costs.measuring_all(self.X)
 
     def search(self, metric: Metric, queries: np.ndarray, lists: Shortlists) -> None:
-        panel, rows = np.empty((round_up(self.X.shape[1], LANES), STRIP)), np.empty(STRIP, np.int64)
-        scan(metric, self.X, queries, lists, scattering_step(math.ceil(len(self.X) / STRIP)), panel, rows)
+        scan(*self._arguments(metric, queries, lists))
+
+    def bind_search(self, metric: Metric, queries: np.ndarray, lists: Shortlists) -> Callable[[], Any]:
+        return bind(scan, *self._arguments(metric, queries, lists))
+
+    def _arguments(self, metric: Metric, queries: np.ndarray, lists: Shortlists) -> tuple:
+        n_rows, n_columns = self.X.shape
+        # A radius never shrinks, so its rows may as well be found in order.
+        step = 1 if lists.k == UNLIMITED else scattering_step(math.ceil(n_rows / STRIP))
+        panel, rows = np.empty((round_up(n_columns, LANES), STRIP)), np.empty(STRIP, np.int64)
+        return metric, self.X, queries, lists, step, panel, rows
 
 
 class SparseScan(NamedTuple):
@@ -62,13 +74,14 @@ class SparseScan(NamedTuple):
         return costs.sparse_scan(self.X.shape[0], self.X.nnz)
 
     def search(self, metric: Metric, queries: sparse.csr_array, lists: Shortlists) -> None:
-        X, scratch = SparseRows(self.X.data, self.X.indices, self.X.indptr), np.empty(1, np.int64)
+        X = SparseRows(self.X.data, self.X.indices, self.X.indptr)
         values, columns = queries.data.astype(np.float64), queries.indices.astype(np.int64)
-        lines = np.zeros(self.X.shape[1], np.int32)
+        lines, scratch = np.zeros(self.X.shape[1], np.int32), np.empty(1, np.int64)
         for first in range(0, queries.shape[0], STRIP):
-            strip = SparseRows(values, columns, queries.indptr[first : first + STRIP + 1].astype(np.int64))
+            stop = min(first + STRIP, queries.shape[0])
+            strip = SparseRows(values, columns, queries.indptr[first : stop + 1].astype(np.int64))
             table = _tabulate(strip, lines)
-            scan_sparse(metric, X, strip, table, lists.part(first, first + len(strip.starts) - 1), scratch)
+            scan_sparse(metric, X, strip, table, lists.part(first, stop), scratch)
             lines[table.columns] = 0
 
 

@@ -19,11 +19,12 @@ from fastml.kernels.vector.integer import HAS_BYTE_DOT, WORD
 from fastml.neighbors import costs
 from fastml.neighbors.scans import PlainScan
 
-FRAME_SAMPLE, FRAME_TRIM = 64, 1 / 8
+FRAME_SAMPLE = 64  # rows
+FRAME_TRIM = 1 / 8  # of them at each end of a column, which may be outliers
 MOST_UNIT_EXPONENT = 500  # so that the unit's square is finite
 CODE_ALIGNMENT = 8  # columns: whole words, and whole vectors on every processor
 MOST_BYTE_COLUMNS = 1 << 16  # beyond this, a dot product of bytes could overflow int32
-BYTE_OFFSET = 128
+BYTE_OFFSET = 128  # makes a row's bytes unsigned, as the processor wants them
 CODING_OVERHEAD = 40  # what coding a row costs beyond its cells, in cells
 PATIENCE = 8  # early in a scan, even a perfect screen lets through a few panels and a few times k
 
@@ -36,10 +37,12 @@ class ScreenedScan(NamedTuple):
 
     def search(self, metric: Metric, queries: np.ndarray, lists: Shortlists) -> Sieves:
         """Screen the rows, and scan them plainly for the queries on which the screen gave up."""
-        count, code_type = len(queries), np.int8 if self.screen.offset else np.int16
+        count = len(queries)
+        words, figures = _encoded(metric, self.frame, queries, np.int8 if self.screen.offset else np.int16)
         sieves = Sieves(
             queries,
-            *_encoded(metric, self.frame, queries, code_type),
+            words,
+            figures,
             terms=np.empty((count, 3), np.float32),
             survivors=np.empty((count, BATCH), np.int64),
             counts=np.empty(count, np.int64),
@@ -76,7 +79,8 @@ def count_words(X: np.ndarray, code_type: type) -> int:
 
 
 def build_screen(metric: Metric, X: np.ndarray, code_type: type, threads: int) -> ScreenedScan:
-    frame, offset = _choose_frame(metric, X), BYTE_OFFSET if code_type is np.int8 else 0
+    frame = _choose_frame(metric, X)
+    offset = BYTE_OFFSET if code_type is np.int8 else 0
     n_panels, n_words = math.ceil(len(X) / PANEL_ROWS), count_words(X, code_type)
     panels = aligned_zeros((n_panels, n_words, PANEL_ROWS), WORD)
     terms = aligned_zeros((n_panels, 2, PANEL_ROWS), np.float32)
@@ -87,8 +91,9 @@ def build_screen(metric: Metric, X: np.ndarray, code_type: type, threads: int) -
 
     panel_work = PANEL_ROWS * (X.shape[1] + CODING_OVERHEAD)
     parts = split_rows(n_panels, panel_work, row_cells=4 * panel_work)  # a quarter of the usual scratch
-    error_ratio, length_ratio = map(max, zip(*run_each(code_panels, parts, threads), strict=True))
-    usual_length = length_ratio * float(np.sort(terms[:, SCALE, 0])[n_panels // 2])
+    error_ratio, length_ratio = np.max(run_each(code_panels, parts, threads), axis=0).tolist()
+    usual_scale = float(np.sort(terms[:, SCALE, 0])[n_panels // 2])  # the median of each panel's first
+    usual_length = length_ratio * usual_scale
     step = scattering_step(n_panels)
     screen = Screen(panels, terms, offset, frame.unit, error_ratio, length_ratio, usual_length, step)
     return ScreenedScan(X, frame, screen, costs.sifting_all(X, n_words))
@@ -121,9 +126,9 @@ def _choose_frame(metric: Metric, X: np.ndarray) -> Frame:
     low, high = usual[0], usual[-1]
 
     centre = np.zeros(round_up(X.shape[1], CODE_ALIGNMENT))
-    with np.errstate(
-        over="ignore", invalid="ignore"
-    ):  # any frame gives right answers, and a bad one gives way
+    # Any frame gives right answers: with a bad one, the screen gives way to the plain scan.
+    with np.errstate(over="ignore", invalid="ignore"):
         centre[: X.shape[1]] = low + (usual - low).mean(axis=0)  # exact for a constant column
         _, exponent = math.frexp((high - low).max() or np.abs(sample).max())
-    return Frame(centre, 2.0 ** -min(max(exponent, -MOST_UNIT_EXPONENT), MOST_UNIT_EXPONENT))
+    exponent = min(max(exponent, -MOST_UNIT_EXPONENT), MOST_UNIT_EXPONENT)
+    return Frame(centre, unit=2.0**-exponent)

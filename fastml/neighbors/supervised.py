@@ -12,9 +12,8 @@ from fastml.neighbors.base import SEARCH_RULES, NeighborsEstimator
 from fastml.neighbors.index import Index
 from fastml.parameters import CALLABLE, NONE, integer, one_of
 
-LEAST_DISTANCE = 1e-300  # whose reciprocal is still far from overflow
-
 Weights = str | Callable[[np.ndarray], Any] | None
+WEIGHTS = one_of("uniform", "distance") | CALLABLE | NONE
 
 
 class Targets(Protocol):
@@ -28,11 +27,12 @@ class Targets(Protocol):
 
 
 class SupervisedNeighbors(NeighborsEstimator):
+    n_neighbors_: int
     _rules = {
         **SEARCH_RULES,
         "n_neighbors": integer(1) | one_of("cv") | NONE,
         "max_neighbors": integer(1),
-        "weights": one_of("uniform", "distance") | CALLABLE | NONE,
+        "weights": WEIGHTS,
     }
 
     def __init__(
@@ -78,6 +78,13 @@ class SupervisedNeighbors(NeighborsEstimator):
         curve = {"param_n_neighbors": np.arange(1, most + 1), "mean_test_score": scores}
         return fitted | {"cv_results_": curve, "n_neighbors_": int(scores.argmax()) + 1}
 
+    def _own_count(self) -> Any:
+        if self.n_neighbors != "cv":
+            return self.n_neighbors
+        if "cv_results_" not in vars(self):
+            raise ValueError("n_neighbors='cv' was set after the fit. Fit again to choose it.")
+        return self.n_neighbors_
+
     def _fit_targets(self, y: np.ndarray) -> dict[str, Any]:
         """The fitted attributes that come from y, among them `targets_`."""
         raise NotImplementedError
@@ -104,6 +111,7 @@ class SupervisedNeighbors(NeighborsEstimator):
         self, queries: Features | None, combine: Callable[[np.ndarray, np.ndarray], Sequence[np.ndarray]]
     ) -> Sequence[np.ndarray]:
         """Apply `combine(rows, weights)` to the neighbours, a block at a time if the weights allow."""
+        WEIGHTS.check(self.weights, "weights", type(self).__name__)  # it may have been set since the fit
         k = self._count_neighbors(None, queries)
 
         def summary(distances: np.ndarray, rows: np.ndarray) -> Sequence[np.ndarray]:
@@ -117,19 +125,27 @@ class SupervisedNeighbors(NeighborsEstimator):
 def weigh(weights: Weights, distances: np.ndarray) -> np.ndarray:
     """Each neighbour's weight, shaped like `distances`, whose lines ascend."""
     if callable(weights):
-        given = np.asarray(weights(distances), np.float64)
-        if given.shape != distances.shape or not np.isfinite(given).all():
-            raise ValueError(
-                f"The 'weights' function must return finite weights of the shape {distances.shape}."
-            )
-        if not given.any(axis=1).all():
-            raise ValueError(
-                "All neighbors of some sample is getting zero weights. Please modify 'weights' to avoid this "
-                "case if you are using a user-defined function."
-            )
-        return np.ascontiguousarray(given)
-    if weights != "distance":
-        return np.ones(distances.shape)
-    # Neighbours that coincide with the query share all the weight.
-    coincide = distances < LEAST_DISTANCE
-    return np.where(coincide[:, :1], coincide, 1 / np.maximum(distances, LEAST_DISTANCE))
+        return _checked(weights(distances), distances.shape)
+    return _inverses(distances) if weights == "distance" else np.ones(distances.shape)
+
+
+def _inverses(distances: np.ndarray) -> np.ndarray:
+    """In proportion to 1 / distance, except that neighbours at distance 0 share all the weight."""
+    nearest = distances[:, :1]
+    # A power of two near the least distance changes no share, and keeps the weights from overflowing.
+    unit = np.ldexp(0.5, np.frexp(nearest)[1])
+    weights = (distances == 0).astype(np.float64)
+    return np.divide(unit, distances, out=weights, where=nearest > 0)
+
+
+def _checked(given: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """What the user's function returned, as weights."""
+    weights = np.ascontiguousarray(given, np.float64)
+    if weights.shape != shape or not np.isfinite(weights).all():
+        raise ValueError(f"The 'weights' function must return finite weights of the shape {shape}.")
+    if not weights.any(axis=1).all():
+        raise ValueError(
+            "All neighbors of some sample is getting zero weights. Please modify 'weights' to avoid this "
+            "case if you are using a user-defined function."
+        )
+    return weights

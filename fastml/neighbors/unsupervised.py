@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastml.neighbors.base import SEARCH_RULES, NeighborsEstimator, wants_distances
-from fastml.neighbors.radius import Ragged, search_within
+from fastml.neighbors.radius import RadiusSearch, Ragged
 from fastml.parameters import NONE, integer, number
 
 
@@ -21,7 +21,8 @@ class NearestNeighbors(NeighborsEstimator):
         How far `radius_neighbors` looks.
     algorithm : {"auto", "brute", "kd_tree", "ball_tree"}, default="auto"
         The route, which never changes the answer. "auto" measures the data. "ball_tree" runs the k-d tree.
-        Sparse rows, and the cosine and precomputed metrics, are always scanned.
+        Sparse rows, and the cosine and precomputed metrics, are always scanned. Haversine takes the tree
+        unless this is "brute".
     leaf_size : int, default=30
         The most rows in a leaf of the tree, if above 96.
     metric : str, default="minkowski"
@@ -98,7 +99,7 @@ class NearestNeighbors(NeighborsEstimator):
             Only if `return_distance`.
         rows : object array of shape (n_queries,), each an int64 array
         """
-        runs = self._within(X, radius, sort_results)
+        runs = self._within(X, radius, sort_results, return_distance)
         rows = _one_array_a_query([(run.counts, run.rows) for run in runs])
         if not return_distance:
             return rows
@@ -111,17 +112,20 @@ class NearestNeighbors(NeighborsEstimator):
 
         Its entries are ones with ``mode="connectivity"``, and the distances with ``mode="distance"``.
         """
-        with_distances, runs = wants_distances(mode), self._within(X, radius, sort_results)
+        with_distances = wants_distances(mode)
+        runs = self._within(X, radius, sort_results, with_distances)
         counts, distances, rows = map(np.concatenate, zip(*runs, strict=True))
         return self._graph(distances if with_distances else np.ones(len(rows)), rows, counts)
 
-    def _within(self, X: Any, radius: Any, sort_results: bool) -> list[Ragged]:
-        queries, radius = self._read_queries(X), self.radius if radius is None else radius
+    def _within(self, X: Any, radius: Any, sort_results: bool, with_distances: bool) -> list[Ragged]:
+        queries = self._read_queries(X)
+        radius = self.radius if radius is None else radius
         n_queries = self.n_samples_fit_ if queries is None else queries.n_rows
         radii = np.array(radius, np.float64).ravel()
         if len(radii) not in (1, n_queries) or not (radii >= 0).all():
             raise ValueError(f"radius must be a number >= 0, or one for each query. Got {radius!r} instead.")
-        return search_within(self.index_, queries, radii, not sort_results, self.n_jobs)
+        search = RadiusSearch(self.index_, by_row=not sort_results, with_distances=with_distances)
+        return search.run(queries, radii, self.n_jobs)
 
 
 def _one_array_a_query(runs: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:

@@ -45,8 +45,8 @@ def fitted(X, route, **parameters):
     if route == "sparse":
         return NearestNeighbors(**parameters).fit(sparse.csr_array(X))
     model = NearestNeighbors(algorithm="kd_tree" if route == "tree" else "brute", **parameters).fit(X)
-    metric, points = model.index_.metric, np.ascontiguousarray(model.index_.route.X)
     if route != "tree":
+        metric, points = model.index_.metric, model.index_.route.X
         chosen = build_screen(metric, points, SCREENS[route], 1) if route in SCREENS else PlainScan(points)
         model.index_ = Index(metric, chosen)
     return model

@@ -94,6 +94,23 @@ def test_n_neighbors_can_change_without_a_new_fit(rng):
     assert_array_equal(KNeighborsRegressor(7).fit(X, y).set_params(n_neighbors=1).predict(X), y)
 
 
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"n_neighbors": "cv"}, "Fit again"), ({"weights": "distanse"}, "'weights' parameter")],
+)
+def test_a_change_that_cannot_be_honoured_without_a_new_fit_is_refused(change, message):
+    model = KNeighborsClassifier(2).fit(np.eye(3), [1, 2, 3])
+    with pytest.raises(ValueError, match=message):
+        model.set_params(**change).predict(np.eye(3))
+
+
+@pytest.mark.parametrize("unit", [2.0**-1020, 2.0**-990, 2.0**1000])
+def test_distance_weights_do_not_depend_on_the_unit(unit, rng):
+    X, y = rng.integers(0, 50, (100, 2)).astype(float), 1e12 * rng.normal(size=100)
+    model = KNeighborsRegressor(weights="distance", p=1)
+    assert_array_equal(model.fit(X * unit, y).predict(None), model.fit(X, y).predict(None))
+
+
 @pytest.mark.parametrize("mode", ["connectivity", "distance"])
 @pytest.mark.parametrize("method", ["kneighbors_graph", "radius_neighbors_graph"])
 def test_graphs_are_scikit_learns(mode, method, rng):
@@ -149,6 +166,15 @@ def test_training_rows_spoiled_after_the_fit_are_named(route, k, rng):
             model.kneighbors(queries, k)
 
 
+@pytest.mark.filterwarnings("ignore:Setting the shape:DeprecationWarning")
+@pytest.mark.parametrize("route", ROUTES)
+def test_reshaping_the_training_rows_in_place_changes_nothing(route, rng):
+    X = rng.normal(size=(1000, 4))
+    model, original = fitted(X, route), X.copy()
+    X.shape = 2000, 2
+    assert_exact(model, original, original[:9], 5)
+
+
 @pytest.mark.parametrize("weights", [np.zeros_like, lambda d: d[:, :1], lambda d: d + np.inf])
 def test_bad_weights_from_a_function(weights):
     with pytest.raises(ValueError, match="'weights'"):
@@ -164,17 +190,46 @@ def test_a_mapped_model_serves_four_threads(route, tmp_path, rng):
         list(pool.map(lambda queries: assert_exact(model, X, queries, 5), np.split(X[:400], 4)))
 
 
-@pytest.mark.parametrize(
-    ("algorithm", "d", "order"),
-    [("auto", 3, "C"), ("kd_tree", 20, "F"), ("brute", 20, "F"), ("auto", 12, "C")],
-)
-def test_memory_is_bounded_by_the_training_rows(algorithm, d, order, rng):
-    X, y = np.asarray(rng.normal(size=(200_000, d)), order=order), np.zeros(200_000, np.int8)
-    queries = X if d == 3 else X[:20]
-    model = KNeighborsClassifier(20, algorithm=algorithm, n_jobs=1)
-    model.fit(X, y).predict(X[:2])
+def peak_bytes(call):
+    """Of a second call, so that compiling does not count."""
+    call()
     tracemalloc.start()
-    model.fit(X, y).predict(queries)
+    call()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 1.5 * X.nbytes + 16 * len(X)
+    return peak
+
+
+@pytest.mark.parametrize(
+    ("parameters", "d", "order", "n_queries"),
+    [
+        ({}, 3, "C", 200_000),
+        ({}, 12, "C", 20),
+        ({"algorithm": "kd_tree"}, 20, "F", 20),
+        ({"algorithm": "brute"}, 20, "F", 20),
+        ({"metric": "haversine"}, 2, "C", 20),
+    ],
+)
+def test_memory_is_bounded_by_the_training_rows(parameters, d, order, n_queries, rng):
+    X, y = np.asarray(rng.normal(size=(200_000, d)), order=order), np.zeros(200_000, np.int8)
+    model = KNeighborsClassifier(20, n_jobs=1, **parameters)
+    assert peak_bytes(lambda: model.fit(X, y).predict(X[:n_queries])) < 1.5 * X.nbytes + 16 * len(X)
+
+
+def test_long_lists_take_a_few_megabytes_a_thread(rng):
+    X = rng.normal(size=(20_000, 4))
+    model = KNeighborsClassifier(5000, n_jobs=1).fit(X, X[:, 0] > 0)
+    assert peak_bytes(lambda: model.predict(X[:200])) < 5e6
+
+
+def test_a_radius_search_holds_no_distances_that_were_not_asked_for(rng):
+    X = rng.normal(size=(4000, 3))
+    model = NearestNeighbors(radius=np.inf, n_jobs=1).fit(X)
+    result_bytes = 1000 * len(X) * 8
+    assert peak_bytes(lambda: model.radius_neighbors(X[:1000], return_distance=False)) < 1.5 * result_bytes
+
+
+def test_a_slow_metric_gets_smaller_blocks_so_that_ctrl_c_is_heard(rng):
+    X = rng.normal(size=(200_000, 30))
+    quick, slow = (fitted(X, "plain", p=p).index_.blocks(None, 5, 1)[0].stop for p in (2, 1.5))
+    assert slow < quick / 10

@@ -62,7 +62,9 @@ def test_haversine_across_the_poles_and_the_date_line(route, rng):
         found, expected = model.kneighbors(queries, k), least(distances, k)
         assert_array_equal(found[1], expected[1])
         assert_allclose(found[0], expected[0], rtol=1e-12)
-    assert [len(rows) for rows in model.radius_neighbors(queries, found[0][:, 9])[1]] == [10] * 30
+    for count in [10, 700]:
+        assert {len(rows) for rows in model.radius_neighbors(queries, found[0][:, count - 1])[1]} == {count}
+    assert not model.kneighbors(X, 1)[0].any()
     assert_array_equal(model.kneighbors()[1], model.kneighbors(X, 6)[1][:, 1:])
 
 

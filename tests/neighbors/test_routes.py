@@ -34,7 +34,7 @@ def test_other_dtypes_and_orders_are_read_in_place(route, layout, rng):
     X.flags.writeable = False
     model = fitted(X, route)
     assert_exact(model, X, rng.random((20, 11)) * 255, 5)
-    assert (model.index_.route.X is X) == (layout != "fortran" or route == "tree")
+    assert np.shares_memory(model.index_.route.X, X) == (layout != "fortran" or route == "tree")
 
 
 @pytest.mark.parametrize("dtype", [bool, np.float16, ">f8", np.longdouble])
@@ -129,7 +129,7 @@ def test_tree_is_the_same_for_any_number_of_threads(rng):
         assert_array_equal(first, second)
 
 
-@pytest.mark.parametrize("leaf_size", [1, 100, 10**6])
+@pytest.mark.parametrize("leaf_size", [1, 100, 10**30])
 def test_tree_on_values_that_no_cut_halves(leaf_size):
     X = np.concatenate([1.2 ** np.arange(1500), np.zeros(1500)])[:, None]
     assert_exact(fitted(X, "tree", leaf_size=leaf_size), X, X[::50], 7)

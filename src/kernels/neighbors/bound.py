@@ -21,6 +21,8 @@ SCALE, HANDICAP = 0, 1  # a row's terms
 ALLOWANCE, FLOOR = 1, 2  # a query's terms, after its SCALE
 MOST_REACH = 2.0**50  # beyond this, float32 could overflow
 FLOAT32_MARGIN = 2.0**-20  # twice what the test's roundings can lose, relative to its operands
+ROUNDING_MARGIN = 2.0**-22  # four times what one rounding to float32 can lose
+UNDERFLOW_MARGIN = 2.0**-120  # well above the least normal float32
 
 
 class Screen(NamedTuple):
@@ -39,7 +41,7 @@ class Screen(NamedTuple):
 @formula
 def rounded_down(value: Any) -> Any:
     """Far enough below `value` to stay below it when both are rounded to float32."""
-    return value - 2.0**-22 * abs(value) - 2.0**-120
+    return value - ROUNDING_MARGIN * abs(value) - UNDERFLOW_MARGIN
 
 
 @kernel

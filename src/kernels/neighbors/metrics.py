@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml.kernels.compiling import kernel
 from fastml.kernels.elementary import exp, log
 from fastml.kernels.vector import (
     Array,
@@ -32,7 +33,12 @@ from fastml.kernels.vector.values import intrinsic
 Buffer = Any  # a NumPy array, or its stand-in inside a formula
 
 TINY = 2.0**-1000  # more than all the terms of a sum can lose to underflow
-MOST_WHOLE_POWER = 32
+MOST_WHOLE_POWER = 32  # beyond this, exp and log are about as quick as multiplying
+
+# A limit is widened by so much of itself, to cover the roundings between a total and its distance.
+SQUARING_MARGIN = 2.0**-50
+LIBRARY_MARGIN = 2.0**-40  # far more than the C library's sin, asin and pow are out by
+POWER_MARGIN = 2.0**-32  # for exp and log, which rise with their argument only to within rounding
 
 
 class Metric(NamedTuple):
@@ -41,6 +47,10 @@ class Metric(NamedTuple):
     n_columns: int
     power: float = 1.0
     weights: Any = None
+
+    def coordinate(self, x: Array, column: Any) -> Block:
+        """Of the point that a row of X stands for."""
+        return x[column]
 
     def start(self, like: Block) -> Block:
         return full(like, 0)
@@ -91,7 +101,7 @@ class Euclidean(Metric):
         return sqrt(total)
 
     def limit(self, distance: Block) -> Block:
-        return distance * distance * (1 + 2.0**-50) + TINY
+        return distance * distance * (1 + SQUARING_MARGIN) + TINY
 
     def squared_radius(self, limit: Block) -> Block:
         """The squared Euclidean distance that this total allows between the points that a screen codes."""
@@ -101,12 +111,23 @@ class Euclidean(Metric):
 class Haversine(Euclidean):
     """The arc between two points of the unit sphere, from the chord between their three coordinates."""
 
+    def coordinate(self, x: Array, column: Any) -> Block:
+        latitude, longitude = x[0].astype(np.float64), x[1].astype(np.float64)
+
+        def across() -> Block:
+            turn = branch(
+                column == 0, lambda: intrinsic("cos", longitude), lambda: intrinsic("sin", longitude)
+            )
+            return intrinsic("cos", latitude) * turn
+
+        return branch(column < 2, across, lambda: intrinsic("sin", latitude))
+
     def finish(self, total: Block) -> Block:
         return 2 * intrinsic("asin", minimum(sqrt(total) / 2, 1.0))
 
     def limit(self, distance: Block) -> Block:
         chord = 2 * intrinsic("sin", minimum(distance, math.pi) / 2)
-        return chord * chord * (1 + 2.0**-40) + TINY
+        return chord * chord * (1 + LIBRARY_MARGIN) + TINY
 
 
 class Chebyshev(Metric):
@@ -148,8 +169,7 @@ class Minkowski(Metric):
         return intrinsic("pow", total, 1 / self.power)
 
     def limit(self, distance: Block) -> Block:
-        # The margin also covers exp and log, which rise with their argument only to within rounding.
-        return intrinsic("pow", distance * (1 + 2.0**-40), self.power) * (1 + 2.0**-32) + TINY
+        return intrinsic("pow", distance * (1 + LIBRARY_MARGIN), self.power) * (1 + POWER_MARGIN) + TINY
 
 
 class Cosine(Metric):
@@ -198,6 +218,19 @@ def measure_boxes(metric: Metric, like: Block, boxes: Array, query: Array) -> Bl
         return metric.add(sums, minimum(maximum(query[column], low), high), query[column], column)
 
     return metric.total(repeat(query.shape[0], add_column, metric.start(like)))
+
+
+@formula
+def coordinate(metric: Metric, X: Array, row: Block, column: Block) -> Block:
+    return metric.coordinate(X[row], column)
+
+
+@kernel
+def locate(metric: Metric, X: np.ndarray, points: np.ndarray) -> None:
+    """Write the points that the rows of X stand for."""
+    for row in range(len(points)):
+        for column in range(points.shape[1]):
+            points[row, column] = coordinate(metric, X, row, column)
 
 
 @formula

@@ -31,6 +31,7 @@ from fastml.kernels.vector import (
     span,
     stack,
     store,
+    total,
     where,
     zeros,
 )
@@ -54,16 +55,15 @@ class Shortlists(NamedTuple):
     def part(self, start: int, stop: int) -> "Shortlists":
         """A view of some queries' lists. The spare lines of piles are still the last."""
         own = slice(start, stop)
-        marks = self.counts[own], self.limits[own], self.ties[own]
-        return Shortlists(
-            self.distances[start:], self.rows[start:], *marks, self.k, radii_of(self.radii, own)
-        )
+        distances, rows, radii = self.distances[start:], self.rows[start:], radii_of(self.radii, own)
+        return Shortlists(distances, rows, self.counts[own], self.limits[own], self.ties[own], self.k, radii)
 
     def like(self, chosen: np.ndarray, places: int = 0) -> "Shortlists":
         """Empty lists in which to search again for the chosen queries."""
         return empty_lists(len(chosen), self.k, radii_of(self.radii, chosen), places or self.rows.shape[1])
 
     def take_back(self, chosen: np.ndarray, again: "Shortlists") -> None:
+        """Replace the chosen queries' lists with those of their second search."""
         self.distances[chosen] = again.distances[: len(chosen)]
         self.rows[chosen] = again.rows[: len(chosen)]
         self.counts[chosen] = again.counts
@@ -73,12 +73,15 @@ def radii_of(radii: np.ndarray, queries: slice | np.ndarray) -> np.ndarray:
     return radii[queries] if len(radii) > 1 else radii
 
 
+def count_places(k: int) -> int:
+    """That a list for k rows needs."""
+    return round_up(k, LANES) if k <= MOST_KEPT_SORTED else 2 * k
+
+
 def empty_lists(n_queries: int, k: int, radii: np.ndarray = ANY_DISTANCE, places: int = 0) -> Shortlists:
     """Room for k rows a query, or for `places` within a radius. A search starts by clearing it."""
-    if k <= MOST_KEPT_SORTED:
-        shape = n_queries, round_up(k, LANES)
-    else:
-        shape = n_queries + SPARE_LINES, places or 2 * k
+    n_lines = n_queries if k <= MOST_KEPT_SORTED else n_queries + SPARE_LINES
+    shape = n_lines, places or count_places(k)
     counts, limits, ties = np.empty(n_queries, np.int64), np.empty(n_queries), np.empty(n_queries)
     return Shortlists(np.empty(shape), np.empty(shape, np.int64), counts, limits, ties, k, radii)
 
@@ -112,11 +115,20 @@ def _insert(distances: Array, rows: Array, last: Block, distance: Block, row: Bl
     repeat(last // LANES + 1, update, stack([key, row]))
 
 
+@inline
+def _ascends(rows: np.ndarray) -> bool:
+    place = 1
+    while place < len(rows) and rows[place - 1] < rows[place]:
+        place += 1
+    return place >= len(rows)
+
+
 @kernel
 def sort_piles(lists: Shortlists, by_row: bool) -> None:
     """Sort each pile that had room enough. One that falls short of k is filled up with empty places."""
     for query, count in enumerate(lists.counts):
-        if count <= lists.rows.shape[1]:
+        had_room = count <= lists.rows.shape[1]
+        if had_room and not (by_row and _ascends(lists.rows[query, :count])):
             sort_line(lists.distances, lists.rows, query, count, lists.k, by_row)
         if lists.k != UNLIMITED:
             for place in range(count, lists.k):
@@ -125,11 +137,14 @@ def sort_piles(lists: Shortlists, by_row: bool) -> None:
 
 @kernel
 def unload(lists: Shortlists, starts: np.ndarray, distances: np.ndarray, rows: np.ndarray) -> None:
-    """Copy each pile, as far as it had room, to its start in two flat arrays."""
+    """Copy each pile, as far as it had room, to its start in two flat arrays. `distances` may be empty."""
     for query, start in enumerate(starts):
-        for place in range(min(lists.counts[query], lists.rows.shape[1], len(rows) - start)):
-            distances[start + place] = lists.distances[query, place]
-            rows[start + place] = lists.rows[query, place]
+        stop = start + min(lists.counts[query], lists.rows.shape[1])
+        their_distances, their_rows = distances[start:stop], rows[start:stop]
+        for place in range(len(their_distances)):
+            their_distances[place] = lists.distances[query, place]
+        for place in range(len(their_rows)):
+            their_rows[place] = lists.rows[query, place]
 
 
 @formula
@@ -160,6 +175,13 @@ def _kth_least(totals: Block, count: Block, k: Block) -> Block:
     return highest(where(repeat(count, compare, full(totals.view(np.int64), 0)) < k, totals, 0))
 
 
+@formula
+def _count_within(metric: Metric, totals: Block, count: Block, limit: Block, radius: Block) -> Block:
+    """How many of the first `count` lanes are at most `radius` away."""
+    is_within = (columns(totals) < count) & (totals <= limit) & (metric.finish(totals) <= radius)
+    return total(where(is_within, full(totals.view(np.int64), 1), 0))
+
+
 @inline
 def offer(metric: Metric, lists: Shortlists, query: int, totals: Block, rows: np.ndarray) -> None:
     """Show a query some training rows, whose totals are in the first lanes."""
@@ -167,6 +189,9 @@ def offer(metric: Metric, lists: Shortlists, query: int, totals: Block, rows: np
         return
     worst, worst_row = _worst(lists, query)
     count, k = lists.counts[query], lists.k
+    if k == UNLIMITED and count > lists.rows.shape[1]:  # out of room, so only the count is of use
+        lists.counts[query] += _count_within(metric, totals, len(rows), lists.limits[query], worst)
+        return
     if count == 0 and k < len(rows) // 2:  # an empty list would take them all, and most only to drop them
         kth = finish(metric, _kth_least(totals, len(rows), k))
         lists.limits[query] = min(lists.limits[query], limit_for(metric, kth))
@@ -174,10 +199,10 @@ def offer(metric: Metric, lists: Shortlists, query: int, totals: Block, rows: np
     while waiting:
         position = lowest_bit(waiting)
         waiting &= waiting - 1
-        total, row = lane(totals, position), rows[position]
-        distance = finish(metric, total)
+        its_total, row = lane(totals, position), rows[position]
+        distance = finish(metric, its_total)
         if not precedes(distance, row, worst, worst_row):
-            lists.ties[query] = min(lists.ties[query], total)
+            lists.ties[query] = min(lists.ties[query], its_total)
         elif k <= MOST_KEPT_SORTED:
             _insert(lists.distances[query], lists.rows[query], min(count, k - 1), distance, row)
             count += 1

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml.kernels.compiling import inline, kernel
-from fastml.kernels.neighbors.metrics import Buffer, Metric, measure, measure_boxes
+from fastml.kernels.neighbors.metrics import Buffer, Metric, coordinate, measure, measure_boxes
 from fastml.kernels.neighbors.scan import STRIP, STRIP_VECTORS
 from fastml.kernels.neighbors.shortlist import LANES, Shortlists, clear, offer
 from fastml.kernels.vector import (
@@ -29,7 +29,7 @@ from fastml.kernels.vector import (
 FAN_OUT = 8
 NODE_VECTORS = FAN_OUT // LANES
 WIDEST_STRIP = 32  # on any processor, so that a fitted tree can move between them
-LEAST_SAMPLES, ROWS_PER_SAMPLE = 12, 16
+LEAST_SAMPLES, ROWS_PER_SAMPLE = 12, 16  # of the rows that a cut is chosen from
 SAMPLE_PLACES = np.arange(1, 65) * (np.sqrt(5) - 1) / 2 % 1  # evenly spread, with no period to fall in with
 
 
@@ -59,7 +59,7 @@ def _choose_cut(X: np.ndarray, rows: np.ndarray) -> tuple[int, float]:
 
 @formula
 def _cell(X: Array, rows: Array, position: Block, column: Block) -> Block:
-    """Like `_swap`, a formula only to be spared numba's handling of negative indices."""
+    """This and `_swap` are formulas so that no time goes on numba's handling of negative indices."""
     return X[rows[position], column]
 
 
@@ -70,7 +70,10 @@ def _swap(rows: Array, first: Block, second: Block) -> None:
 
 @kernel
 def split_nodes(X: np.ndarray, order: np.ndarray, edges: np.ndarray, leaf_size: int) -> None:
-    """Cut each node's largest part until it has FAN_OUT, or only leaves. `edges` come as start, stop, …"""
+    """Cut each node's largest part until it has FAN_OUT parts, or only leaves.
+
+    A node's `edges` come as its start followed by copies of its stop, which is one part and empty ones.
+    """
     for node in range(len(edges)):
         for n_parts in range(1, FAN_OUT):
             start = stop = 0
@@ -94,23 +97,25 @@ def split_nodes(X: np.ndarray, order: np.ndarray, edges: np.ndarray, leaf_size: 
 
 
 @kernel
-def fill_nodes(X: np.ndarray, tree: Nodes, first: int, stop: int) -> None:
+def fill_nodes(metric: Metric, X: np.ndarray, tree: Nodes, first: int, stop: int) -> None:
     """Copy the leaves of these nodes and find their children's boxes. Deeper nodes are filled already."""
+    n_columns = metric.n_columns
     for node in range(first, stop):
         for child in range(FAN_OUT):
             start, inner = tree.edges[node, child], tree.children[node, child]
             rows = tree.order[start : tree.edges[node, child + 1]]
-            for column in range(X.shape[1]):
-                low = high = X[tree.order[min(start, len(X) - 1)], column]  # an empty child's box is unused
+            any_row = tree.order[min(start, len(X) - 1)]  # an empty child's box is never used
+            for column in range(n_columns):
+                low = high = coordinate(metric, X, any_row, column)
                 if inner:
                     for part in range(FAN_OUT):
                         if tree.edges[inner, part] < tree.edges[inner, part + 1]:
                             low = min(low, tree.boxes[inner, column, 0, part])
                             high = max(high, tree.boxes[inner, column, 1, part])
                 else:
-                    values = tree.points[start * X.shape[1] + column * len(rows) :]
+                    values = tree.points[start * n_columns + column * len(rows) :]
                     for position in range(len(rows)):
-                        value = values[position] = _cell(X, rows, position, column)
+                        value = values[position] = coordinate(metric, X, rows[position], column)
                         low, high = min(low, value), max(high, value)
                 tree.boxes[node, column, 0, child], tree.boxes[node, column, 1, child] = low, high
 

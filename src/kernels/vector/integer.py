@@ -40,6 +40,8 @@ def dot_bytes(signed: Any, unsigned: Block, total: Block) -> Block:
 
 def dot_pairs(left: Any, right: Block, total: Block) -> Block:
     """total + the dot product of each lane's two int16 with its two int16."""
-    return lanewise(
-        lambda a, b, partial: _add_products(a, b, partial, np.int16, np.int16), left, right, total
-    )
+
+    def emit(a: Any, b: Any, partial: Any) -> Any:
+        return _add_products(a, b, partial, np.int16, np.int16)
+
+    return lanewise(emit, left, right, total)
