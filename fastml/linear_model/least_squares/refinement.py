@@ -13,7 +13,7 @@ from fastml.linear_model.least_squares.sums import Sums, measure
 # On anything smaller, float64 sums cost less than float32 sums and a second pass.
 LEAST_COLUMNS, LEAST_ROWS_A_COLUMN, LEAST_WORK = 32, 100, 2e8
 GOAL = 1e-6  # the error that may be left, relative to the coefficients' norm
-MOST_REFINEMENTS = 3
+MOST_REFINEMENTS = 2  # sums that need more would give poor standard errors
 SAFE_INFLATION = 1e4  # of variances: too little for rounding to have caused the smallest eigenvalue
 
 

@@ -17,7 +17,6 @@ from fastml.linear_model.likelihood.stopping import Ending, Outcome, refuse_wild
 
 MOST_SUMMARISED_COLUMNS = 1000
 INFERENCE_TOL, MOST_POLISHING_STEPS = 1e-9, 100
-VANISHED_LOSS = 1e-9  # of the null model's: every row is on its own side
 WEIGHTLESS_LOG_ODDS = -1000  # of a class whose rows all have weight 0: its probability underflows to 0
 
 
@@ -53,7 +52,7 @@ def maximise_likelihood(rows: Rows, problem: Problem, start: np.ndarray | None) 
     if not objective.is_penalised and n_columns <= MOST_SUMMARISED_COLUMNS and routes.hessian_fits(objective):
         return _fit_with_evidence(objective, problem, start)
     guess = None if start is None else objective.adopt(start)
-    outcome = _diagnose(objective, routes.minimise(objective, guess, problem.tol, problem.max_iter))
+    outcome = _minimise(objective, guess, problem.tol, problem.max_iter)
     return Fit(objective.unshift(outcome.theta), outcome.solver, outcome.iterations, outcome.ending)
 
 
@@ -69,7 +68,7 @@ def _fit_with_evidence(objective: Objective, problem: Problem, start: np.ndarray
         start = objective.adopt(start - start[:, 1:][:, ~objective.free[1:]] @ columns.null_space)
 
     tol = min(problem.tol, INFERENCE_TOL)
-    outcome = _diagnose(objective, routes.minimise(objective, start, tol, problem.max_iter))
+    outcome = _minimise(objective, start, tol, problem.max_iter)
     iterations = outcome.iterations
     if outcome.ending is Ending.CONVERGED:
         outcome = newton.newton(
@@ -84,12 +83,11 @@ def _fit_with_evidence(objective: Objective, problem: Problem, start: np.ndarray
     return Fit(theta, outcome.solver, iterations, outcome.ending, evidence)
 
 
-def _diagnose(objective: Objective, outcome: Outcome) -> Outcome:
-    """Look for a cause in the data that the solver may have missed."""
+def _minimise(objective: Objective, guess: np.ndarray | None, tol: float, max_iter: int) -> Outcome:
+    outcome = routes.minimise(objective, guess, tol, max_iter)
     if outcome.ending is Ending.UNFINISHED:
         refuse_wild_values(objective)
-    vanished = not objective.is_penalised and outcome.value <= VANISHED_LOSS * objective.null_model[1]
-    return outcome._replace(ending=Ending.SEPARATED) if vanished else outcome
+    return outcome
 
 
 def _fit_weighed_classes(rows: Rows, problem: Problem) -> Fit:

@@ -12,7 +12,7 @@ from fastml.linear_model.least_squares.sums import Sums
 from fastml.linear_model.likelihood.curvature import Factor, null_curvatures
 from fastml.linear_model.likelihood.objective import Objective
 from fastml.linear_model.likelihood.quadratic import Quadratic
-from fastml.linear_model.likelihood.stopping import Ending, Outcome
+from fastml.linear_model.likelihood.stopping import Ending, Outcome, has_vanished
 from fastml.linear_model.summary import COLLINEAR, SEPARATED, Estimates, Summary
 
 SLIGHT_RESTRAINT = 1e-13
@@ -54,9 +54,10 @@ def _variances_despite_separation(objective: Objective, theta: np.ndarray) -> tu
     """
     restraints = SLIGHT_RESTRAINT * null_curvatures(objective)
     model = Quadratic(objective, theta, 10 * restraints)
-    further = Quadratic(objective, theta + model.newton_step(objective.evaluate(theta)), restraints)
+    point = objective.evaluate(theta)
+    further = Quadratic(objective, theta + model.newton_step(point), restraints)
     before, after = _variances(objective, model.factor), _variances(objective, further.factor)
-    return after, after > RUNAWAY_VARIANCE * before
+    return after, (after > RUNAWAY_VARIANCE * before) | has_vanished(objective, point.value)
 
 
 def weigh_evidence(

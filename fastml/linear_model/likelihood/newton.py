@@ -8,7 +8,13 @@ from fastml.linear_model.likelihood.curvature import Factor, null_curvatures
 from fastml.linear_model.likelihood.objective import Objective, Point
 from fastml.linear_model.likelihood.quadratic import Quadratic
 from fastml.linear_model.likelihood.steps import ROUNDING, search_line
-from fastml.linear_model.likelihood.stopping import Ending, Outcome, negligible, shows_separation
+from fastml.linear_model.likelihood.stopping import (
+    Ending,
+    Outcome,
+    has_vanished,
+    negligible,
+    shows_separation,
+)
 
 NAME = "newton-cholesky"
 # A sample's rows are among all rows, so its Hessian overstates no curvature by more than the inverse of
@@ -56,6 +62,8 @@ class _Search:
         return null_curvatures(self.objective)
 
     def iterate(self) -> Ending | None:
+        if has_vanished(self.objective, self.point.value):
+            return Ending.SEPARATED
         model = self.model or self._measure()
         step = model.newton_step(self.point)
         promise = self.objective.promise(self.point, step)
@@ -129,7 +137,7 @@ class _Search:
             return self._judge_stuck(model)
         elif was_fresh and (self.restraint or length < FAR_TOO_LONG):
             self._adjust_restraint(step, length)
-        elif is_stuck or (overshot and self.hessian_passes < CHEAP_HESSIAN):
+        elif is_stuck or length < FAR_TOO_LONG or (overshot and self.hessian_passes < CHEAP_HESSIAN):
             self.model = None
         return None
 

@@ -19,7 +19,7 @@ class Quadratic:
     def __init__(self, objective: Objective, theta: np.ndarray, restraints: np.ndarray | None = None) -> None:
         """`restraints`, shaped as θ, are added to the Hessian's diagonal."""
         self.objective, self.theta, self.hessian = objective, theta, objective.hessian(theta)[0]
-        self.history, self.steps_taken = History(), 0
+        self.history, self.steps_taken = History(objective), 0
         if restraints is not None:
             diagonals(self.hessian)[:] += objective.pick_free(restraints)
         self.factor = None if objective.l1 else Factor(self.hessian)

@@ -15,6 +15,7 @@ from fastml.linear_model.likelihood.stopping import (
     Ending,
     Outcome,
     gap_bound,
+    has_vanished,
     negligible,
     shows_separation,
 )
@@ -81,7 +82,7 @@ def _has_stalled(values: list[float], least_progress: float) -> bool:
 
 def quasi_newton(objective: Objective, point: Point, tol: float, max_iter: int, certain: bool) -> Outcome:
     """If `certain`, only a penalty's bound proves convergence; else a lasting stall does too."""
-    history, values, ending, iteration = History(), [point.value], Ending.UNFINISHED, 0
+    history, values, ending, iteration = History(objective), [point.value], Ending.UNFINISHED, 0
     diagonal, next_diagonal = Diagonal(objective, point.theta), FIRST_REFRESH
     blocks, next_blocks = None, _first_blocks(objective)
     for iteration in range(1, max_iter + 1):
@@ -89,13 +90,14 @@ def quasi_newton(objective: Objective, point: Point, tol: float, max_iter: int, 
         if _is_proved(objective, point, slopes, diagonal, tol):
             ending = Ending.CONVERGED
             break
+        if has_vanished(objective, point.value):
+            ending = Ending.SEPARATED
+            break
         stalled = _has_stalled(values, negligible(objective, point, STALL * tol))
-        if stalled and certain and not objective.is_penalised:
-            break  # no proof can come
 
         solve: Callable
         if stalled and not certain:
-            diagonal, history = Diagonal(objective, point.theta), History()
+            diagonal, history = Diagonal(objective, point.theta), History(objective)
             if (ending := _judge_stall(objective, point, slopes, diagonal, tol)) is not Ending.UNFINISHED:
                 break
             solve = diagonal.solve
@@ -103,7 +105,7 @@ def quasi_newton(objective: Objective, point: Point, tol: float, max_iter: int, 
             if iteration >= next_blocks:
                 blocks, history, next_blocks = (
                     ClassBlocks(objective, point.theta),
-                    History(),
+                    History(objective),
                     BLOCKS_GAP * iteration,
                 )
             elif iteration >= next_diagonal and not blocks:
@@ -114,6 +116,6 @@ def quasi_newton(objective: Objective, point: Point, tol: float, max_iter: int, 
         if point is start:
             if stalled or certain:
                 break
-            history = History()
+            history = History(objective)
         values.append(point.value)
     return Outcome(point.theta, point.value, iteration, ending, "lbfgs")

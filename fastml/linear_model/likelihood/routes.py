@@ -62,7 +62,7 @@ def _minimise_whole(objective: Objective, guess: np.ndarray | None, tol: float, 
             guess = _minimise_whole(steering, None, SAMPLE_TOL, SAMPLE_MAX_ITER).theta
     point = _first_point(objective, guess)
     budget = min(int(steering.hessian_cost() / objective.pass_cost()), max_iter // 2)
-    if budget < LEAST_BUDGET:
+    if budget < LEAST_BUDGET or not objective.is_penalised:  # only a penalty can vouch for L-BFGS
         return newton(objective, steering, point, tol, max_iter)
     first = quasi_newton(objective, point, tol, budget, certain=True)
     if first.ending is Ending.CONVERGED:

@@ -10,7 +10,7 @@ from scipy.linalg.blas import daxpy, ddot
 
 from fastml.linear_model.likelihood.objective import Objective, Point
 
-REMEMBERED_STEPS = 10
+LEAST_REMEMBERED, MOST_REMEMBERED, CELLS_A_REMEMBERED_TERM = 10, 40, 50
 SUFFICIENT_FALL = 1e-4  # of what a step promised
 # Shares of its first slope that a step still has at its end. Down an exponential tail, Newton's keeps 1/e.
 STILL_STEEP, UNBENT = 0.25, 0.7
@@ -22,8 +22,11 @@ ROUNDING = 1e-13  # of the objective, relatively
 class History:
     """The last few steps and the changes of slope along them, which correct an approximate Hessian."""
 
-    def __init__(self) -> None:
-        self.pairs: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=REMEMBERED_STEPS)
+    def __init__(self, objective: Objective) -> None:
+        """A longer memory saves passes, so it is as long as costs little beside one."""
+        affordable = objective.rows.features.values.size // (CELLS_A_REMEMBERED_TERM * objective.shape[1])
+        length = min(max(affordable, LEAST_REMEMBERED), MOST_REMEMBERED)
+        self.pairs: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=length)
 
     def record(self, before: Point, after: Point, mask: np.ndarray | None = None) -> None:
         """`mask` marks the terms whose change of slope counts."""

@@ -15,6 +15,7 @@ from fastml.linear_model.likelihood.objective import Objective, Point
 TRUSTED_REACH = 0.5
 LEAST_USUAL_REACH = 1e-3  # the share of a step's reach that a column's usual values must account for
 MOST_WILDNESS = 1e11  # a column's norm over its usual size
+VANISHED_LOSS = 1e-9  # of the null model's
 LEAST_VALUE = 1e-3  # of the null model's, against which tol is measured without a penalty
 
 
@@ -40,6 +41,11 @@ def negligible(objective: Objective, point: Point, tol: float) -> float:
     """A fall too small to matter. Without a penalty the loss may sink towards zero for ever."""
     least_value = 0 if objective.is_penalised else LEAST_VALUE * objective.null_model[1]
     return tol * max(point.value, least_value)
+
+
+def has_vanished(objective: Objective, value: float) -> bool:
+    """Whether the loss is so small that every row must be on its own class's side."""
+    return not objective.is_penalised and value <= VANISHED_LOSS * objective.null_model[1]
 
 
 def gap_bound(objective: Objective, point: Point, slopes: np.ndarray) -> float:
