@@ -42,7 +42,8 @@ def descend(rows: Rows, n_scores: int, alpha: float, intercept: bool, schedule: 
         slopes[:, 0] *= intercept
         theta -= schedule.rate * slopes
         # At a stable rate a squared loss falls in every epoch. A logistic one may rise and recover.
-        if not np.isfinite(curve[-1]) or (squared and curve[-1] > min(curve[-2:]) + ROUNDING * curve[0]):
+        has_risen = curve[-1] > min(curve[-2:]) + ROUNDING * curve[0]
+        if (squared and has_risen) or not np.isfinite(curve[-1]):
             raise _diverged(schedule, curve)
         if converged := bool(abs(slopes).max() < schedule.tol):
             break

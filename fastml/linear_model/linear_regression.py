@@ -10,7 +10,7 @@ from fastml.backends.rows import Rows
 from fastml.linear_model.gradient_descent import Schedule, descend
 from fastml.linear_model.least_squares.normal_equations import solve
 from fastml.linear_model.least_squares.problem import Fit, Problem
-from fastml.linear_model.model import DEFAULT_MAX_ITER
+from fastml.linear_model.passes import DEFAULT_MAX_ITER
 from fastml.linear_model.regressor import LinearRegressor
 from fastml.parameters import number, one_of
 

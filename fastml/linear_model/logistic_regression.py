@@ -15,7 +15,8 @@ from fastml.linear_model.likelihood.inference import Evidence, summarise_logisti
 from fastml.linear_model.likelihood.objective import count_scores
 from fastml.linear_model.likelihood.routes import MOST_NEWTON_PARAMETERS
 from fastml.linear_model.likelihood.stopping import Ending
-from fastml.linear_model.model import DEFAULT_MAX_ITER, round_theta, warn_unconverged
+from fastml.linear_model.model import round_theta, warn_unconverged
+from fastml.linear_model.passes import DEFAULT_MAX_ITER
 from fastml.linear_model.summary import Summary
 from fastml.parameters import BOOLEAN, N_JOBS, NONE, SEED, VERBOSITY, instance_of, integer, number, one_of
 
@@ -233,10 +234,8 @@ class LogisticRegression(LinearClassifier):
     def _descend(self, rows: Rows, problem: Problem) -> Fit:
         if problem.l1 or self.warm_start:
             raise ValueError("solver='gd' supports neither an L1 penalty (l1_ratio) nor warm_start.")
-        n_scores, schedule = (
-            count_scores(len(problem.class_totals)),
-            Schedule(self.learning_rate, self.max_iter, self.tol),
-        )
+        n_scores = count_scores(len(problem.class_totals))
+        schedule = Schedule(self.learning_rate, self.max_iter, self.tol)
         theta, curve, converged = descend(rows, n_scores, problem.l2, problem.intercept, schedule)
         ending = Ending.CONVERGED if converged else Ending.UNFINISHED
         return Fit(theta, "gd", len(curve), ending, loss_curve=curve)

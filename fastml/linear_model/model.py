@@ -14,8 +14,6 @@ from fastml.base import Estimator
 from fastml.inputs import Features
 from fastml.linear_model import blocks, passes
 
-DEFAULT_MAX_ITER = 10_000
-
 Finish = Callable[[np.ndarray, np.ndarray], Any]  # turns a block's scores into its rows of a result
 
 

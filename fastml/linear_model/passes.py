@@ -11,6 +11,7 @@ from fastml.kernels.vector import doubled
 from fastml.linear_model import blocks
 from fastml.linear_model.blocks import Gradient
 
+DEFAULT_MAX_ITER = 10_000  # for every solver that iterates
 SMALLEST_SQUARE = 1e-270  # whose rounding error can still be held
 
 

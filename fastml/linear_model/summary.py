@@ -55,14 +55,11 @@ class Summary:
         self.std_err = np.where(np.array(self.blanked, bool), np.nan, std_err)
         with np.errstate(all="ignore"):  # a perfect fit has errors of zero
             self.statistic = self.coef / self.std_err
+        self._letter = "z" if freedom is None else "t"
         if freedom is None:
-            self._letter, tail, quantile = (
-                "z",
-                special.ndtr(-abs(self.statistic)),
-                special.ndtri((1 + level) / 2),
-            )
+            tail, quantile = special.ndtr(-abs(self.statistic)), special.ndtri((1 + level) / 2)
         else:
-            self._letter, tail = "t", special.stdtr(freedom, -abs(self.statistic))
+            tail = special.stdtr(freedom, -abs(self.statistic))
             quantile = special.stdtrit(freedom, (1 + level) / 2)
         self.p_value = 2 * tail
         self.lower, self.upper = self.coef - quantile * self.std_err, self.coef + quantile * self.std_err

@@ -9,7 +9,7 @@ from fastml.linear_model.least_squares.problem import Fit, Problem
 from fastml.linear_model.least_squares.refinement import fit_by_refinement, suits_refinement
 from fastml.linear_model.least_squares.tall import fit_tall
 from fastml.linear_model.least_squares.wide import fit_wide
-from fastml.linear_model.model import DEFAULT_MAX_ITER
+from fastml.linear_model.passes import DEFAULT_MAX_ITER
 
 MOST_SPARSE_DIRECT_COLUMNS = 256  # beyond this, conjugate gradients are tried first
 MOST_GRAM_COLUMNS = 4096  # for sparse or streamed input, where the Gram matrix can dwarf the rows
@@ -46,9 +46,8 @@ def _iterate_first(rows: Rows, problem: Problem, tol: float, max_iter: int | Non
     if max_iter or features.n_columns > MOST_GRAM_COLUMNS:
         return fit_iteratively(rows, problem, tol, max_iter or DEFAULT_MAX_ITER)
     cells = max(1, features.values.size)
-    direct_cost = (
-        4 * cells * passes.gram_effort(features) + features.n_columns**3 / 4
-    )  # exact, then eliminated
+    exact_sums_cost, elimination_cost = 4 * cells * passes.gram_effort(features), features.n_columns**3 / 4
+    direct_cost = exact_sums_cost + elimination_cost
     budget = USUAL_ITERATIONS + int(direct_cost / (cells * passes.score_effort(features, 1)))
     fit = fit_iteratively(rows, problem, tol, min(budget, DEFAULT_MAX_ITER))
     return fit if fit.converged else fit_tall(rows, problem)

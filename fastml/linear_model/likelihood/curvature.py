@@ -68,9 +68,8 @@ class Diagonal:
             step[:, 0] -= mean_changes
         else:  # nothing absorbs the means, so they add a matrix of rank one: Sherman and Morrison's formula
             spread = self.means * inverses
-            step -= (
-                spread * (mean_changes / (1 / self.totals + np.vecdot(spread, self.means) + TINY))[:, None]
-            )
+            shares = mean_changes / (1 / self.totals + np.vecdot(spread, self.means) + TINY)
+            step -= shares[:, None] * spread
         return self.objective.balance(step)
 
 

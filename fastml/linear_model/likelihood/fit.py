@@ -75,11 +75,9 @@ def _fit_with_evidence(objective: Objective, problem: Problem, start: np.ndarray
             objective, objective, objective.evaluate(outcome.theta), tol, MOST_POLISHING_STEPS
         )
     theta = shorten(objective.unshift(outcome.theta), columns.null_space)
-    evidence = (
-        None
-        if outcome.ending is Ending.UNFINISHED
-        else weigh_evidence(objective, outcome, theta, sums, columns)
-    )
+    evidence = None
+    if outcome.ending is not Ending.UNFINISHED:
+        evidence = weigh_evidence(objective, outcome, theta, sums, columns)
     return Fit(theta, outcome.solver, iterations, outcome.ending, evidence)
 
 

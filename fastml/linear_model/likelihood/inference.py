@@ -88,9 +88,8 @@ def summarise_logistic(evidence: Evidence, classes: list, names: list[str], leve
     if len(classes) > 2:
         subject, names = "each class", [f"{label}: {name}" for label in classes[1:] for name in names]
     reasons = np.where(evidence.collinear, COLLINEAR, np.where(evidence.separated, SEPARATED, ""))
-    coef, variances, reasons = (
-        table[:, shown].ravel() for table in (evidence.theta, evidence.variances, reasons)
-    )
+    tables = evidence.theta, evidence.variances, reasons
+    coef, variances, reasons = (table[:, shown].ravel() for table in tables)
 
     gain = evidence.log_likelihood - evidence.null_log_likelihood
     n_coefficients = evidence.n_parameters - evidence.intercept * len(evidence.theta)

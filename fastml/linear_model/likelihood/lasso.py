@@ -6,6 +6,7 @@ from fastml.kernels.linear.lasso import sweep_coordinates
 from fastml.linear_model.likelihood.curvature import Factor
 
 SWEEPS_A_ROUND, MOST_ROUNDS = 8, 100
+SLOPE_SLACK = 1e-7  # by which rounding may push a slope past the penalty
 
 
 def minimise_lasso(
@@ -21,7 +22,8 @@ def minimise_lasso(
         sweep_coordinates(hessian, l1, SWEEPS_A_ROUND, point, slopes)
         while not _solve_on_support(hessian, l1, point, slopes):
             pass
-        if (abs(slopes) <= l1 * (1 + 1e-7))[(point == 0) & (l1 > 0)].all():
+        held_at_zero = (point == 0) & (l1 > 0)
+        if (abs(slopes) <= l1 * (1 + SLOPE_SLACK))[held_at_zero].all():
             break
     return point
 
@@ -38,7 +40,8 @@ def _solve_on_support(hessian: np.ndarray, l1: np.ndarray, point: np.ndarray, sl
     crossings = np.sort(zero_at[zero_at < 1])
 
     # Stopping at the first zero is sure to gain. Going on, with the zeros held, often gains more.
-    lengths = np.append(crossings[(1 << np.arange(len(crossings).bit_length())) - 1], 1)[:, None]
+    counts = 2 ** np.arange(len(crossings).bit_length())  # of the zeros reached
+    lengths = np.append(crossings[counts - 1], 1)[:, None]
     moves = np.where(zero_at <= lengths, -now, lengths * step)
     changes = np.einsum("ij,ij->i", moves, pull + moves @ inner / 2)
     best = moves[changes.argmin()]

@@ -112,9 +112,8 @@ class Objective:
 
     def promise(self, point: Point, step: np.ndarray) -> float:
         """The fall along `step` if the smooth part were flat. For a Newton step, twice the true fall."""
-        return (
-            self.l1_penalty(point.theta) - self.l1_penalty(point.theta + step) - np.vdot(point.slopes, step)
-        )
+        l1_fall = self.l1_penalty(point.theta) - self.l1_penalty(point.theta + step)
+        return l1_fall - np.vdot(point.slopes, step)
 
     def balance(self, step: np.ndarray) -> np.ndarray:
         """Remove what a step adds to every class alike: no probability changes, and no L2 penalty rises."""
@@ -158,11 +157,8 @@ class Objective:
     def pass_cost(self) -> float:
         """The time of a step without a new Hessian."""
         features, n_scores = self.rows.features, self.shape[0]
-        return (
-            features.values.size * passes.score_effort(features, n_scores)
-            + STEP_COST_A_PARAMETER * self.n_parameters
-            + CALL_COST
-        )
+        reading = features.values.size * passes.score_effort(features, n_scores)
+        return reading + STEP_COST_A_PARAMETER * self.n_parameters + CALL_COST
 
     def hessian_cost(self) -> float:
         """The time to form and factor the Hessian."""
@@ -175,11 +171,8 @@ class Objective:
 
     def _matrix_cost(self, n_grams: float, size: int) -> float:
         features = self.rows.features
-        return (
-            n_grams * features.values.size * passes.gram_effort(features)
-            + FACTOR_COST * size**3
-            + MATRIX_CELL_COST * size**2
-        )
+        summing = n_grams * features.values.size * passes.gram_effort(features)
+        return summing + FACTOR_COST * size**3 + MATRIX_CELL_COST * size**2
 
 
 def _add_into(stack: np.ndarray, high: np.ndarray, low: np.ndarray | float = 0.0) -> None:

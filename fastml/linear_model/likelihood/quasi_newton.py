@@ -103,11 +103,8 @@ def quasi_newton(objective: Objective, point: Point, tol: float, max_iter: int, 
             solve = diagonal.solve
         else:
             if iteration >= next_blocks:
-                blocks, history, next_blocks = (
-                    ClassBlocks(objective, point.theta),
-                    History(objective),
-                    BLOCKS_GAP * iteration,
-                )
+                blocks, next_blocks = ClassBlocks(objective, point.theta), BLOCKS_GAP * iteration
+                history = History(objective)
             elif iteration >= next_diagonal and not blocks:
                 diagonal, next_diagonal = Diagonal(objective, point.theta), DIAGONAL_GAP * iteration
             solve = (blocks or diagonal).solve

@@ -40,9 +40,8 @@ def solve_in_row_space(objective: Objective, minimise: Minimiser, tol: float, ma
     theta = np.column_stack([outcome.theta[:, 0] + coef @ (objective.shift[1:] - means), coef])
     value = objective.evaluate(theta).value
     agrees = not objective.is_penalised or abs(value - outcome.value) <= AGREEMENT * tol * value
-    return Outcome(
-        theta, value, outcome.iterations, outcome.ending if agrees else Ending.UNFINISHED, outcome.solver
-    )
+    ending = outcome.ending if agrees else Ending.UNFINISHED
+    return Outcome(theta, value, outcome.iterations, ending, outcome.solver)
 
 
 def solve_on_working_sets(objective: Objective, minimise: Minimiser, tol: float, max_iter: int) -> Outcome:

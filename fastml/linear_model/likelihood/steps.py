@@ -57,9 +57,8 @@ class _Trial(NamedTuple):
 
     def is_lower(self) -> bool:
         enough = SUFFICIENT_FALL * self.most_fall - ROUNDING * self.point.value
-        return (
-            math.isfinite(self.fall) and self.most_fall > 0 and (self.least_fall >= 0 or self.fall >= enough)
-        )
+        has_fallen = self.least_fall >= 0 or self.fall >= enough
+        return has_fallen and self.most_fall > 0 and math.isfinite(self.fall)
 
 
 def search_line(
