@@ -25,7 +25,9 @@ def plain_numbers(X: Any) -> np.ndarray | None:
 
 
 def as_frame(X: Any) -> nw.DataFrame | None:
-    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    frame = nw.from_native(X, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise ValueError(f"A {type(X).__name__} that is lazy holds no rows yet. Collect or compute it first.")
     return frame if isinstance(frame, nw.DataFrame) else None
 
 

@@ -82,6 +82,7 @@ def test_sparse_indices_out_of_range_are_refused():
         (pd.DataFrame({"town": pd.Categorical(["Oslo"])}), "'town' of X is not numeric"),
         (pd.DataFrame({"day": pd.to_datetime(["2020-01-01"])}), "'day' of X is not numeric"),
         (np.array([["1", "x"]]), "Column 1 of X is not numeric"),
+        (pl.LazyFrame(COLUMNS), "Collect"),
         (np.ones(3), "Expected 2D array"),
         (np.ones((0, 3)), "0 sample"),
         (pd.DataFrame({"a": []}), "0 sample"),
