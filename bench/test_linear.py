@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from bench.data import correlated
-from bench.workload import estimator, fitting
+from bench.workload import fitting
 from bench.workloads import linear
 from fastml.reference import linear as reference
 
@@ -64,12 +64,12 @@ def test_fit(benchmark, target, contender, shape):
     )
 
 
-@pytest.mark.parametrize("library", ["fastml", "sklearn.linear_model"])
+@both_libraries
 @pytest.mark.parametrize("n_rows", [1, 200_000])
-def test_predict_proba(benchmark, library, n_rows):
+def test_predict_proba(benchmark, contender, n_rows):
     benchmark.group = f"linear: predict_proba, {n_rows} x 50"
     X, y = problem(200_000, 50, "label")
-    model = estimator(f"{library}.LogisticRegression").fit(X[:2000], y[:2000])
+    model = linear.LOGISTIC[contender](X[:2000], y[:2000])()
     model.predict_proba(X[:n_rows])
     assert np.allclose(
         benchmark(model.predict_proba, X[:n_rows])[:, 1],
