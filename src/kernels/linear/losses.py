@@ -16,7 +16,9 @@ from fastml.kernels.vector import (
     Block,
     branch,
     columns,
+    fma,
     formula,
+    full,
     load,
     load_clipped,
     maximum,
@@ -28,6 +30,9 @@ from fastml.kernels.vector import (
     width,
     zeros,
 )
+
+Tally = tuple[Block, Block]  # (a, b) stands for the loss a + log(1 + b)
+MOST_FACTORS = 256  # each is at most 2, so their product cannot overflow
 
 
 class ClassSpace(NamedTuple):
@@ -50,23 +55,35 @@ def _weigh(weight: Block, value: Block) -> Block:
     return where(weight > 0, weight * value, 0)
 
 
-@formula
-def _squared(z: Block, y: Block) -> tuple[Block, Block]:
+def _squared(z: Block, y: Block, weight: Block, tally: Tally, is_weighted: Block) -> tuple[Block, Tally]:
     error = z - y
-    return 0.5 * error * error, error
+    return error, (tally[0] + _weigh(weight, 0.5 * error * error), tally[1])
+
+
+def _logistic(z: Block, y: Block, weight: Block, tally: Tally, is_weighted: Block) -> tuple[Block, Tally]:
+    """Worked from the wrong class's score, so that a confident row's tiny error keeps its digits.
+
+    The loss is max(0, score) + log(1 + odds). Equal rows multiply their (1 + odds), to share one logarithm.
+    """
+    (losses, excess), wrong = tally, where(y > 0, -z, z)
+    chance, odds, linear_part = sigmoid(wrong), exp(-abs(wrong)), maximum(0, wrong)
+    loss = branch(~is_weighted, lambda: linear_part, lambda: linear_part + log1p(odds))
+    shared = branch(~is_weighted, lambda: _weigh(weight, odds), lambda: full(odds, 0))
+    return where(y > 0, -chance, chance), (losses + _weigh(weight, loss), fma(excess, shared, excess + shared))
 
 
 @formula
-def _logistic(z: Block, y: Block) -> tuple[Block, Block]:
-    """Worked from the wrong class's score, so that a confident row's tiny error keeps its digits."""
-    wrong = where(y > 0, -z, z)
-    chance = sigmoid(wrong)
-    return maximum(0, wrong) + log1p(exp(-abs(wrong))), where(y > 0, -chance, chance)
+def _tally_rows(z: Block, targets: Array, weights: Array, row: Block, stop: Block, tally: Tally) -> tuple[Block, Tally]:
+    """Returns w(h − y) for the rows from `row` on, and the tally with their losses added."""
+    weight, rule = _row_weights(z, weights, row, stop), _squared if targets.dtype.kind == "f" else _logistic
+    error, tally = rule(z, load_clipped(z, targets, row), weight, tally, weights.shape[0] > 0)
+    return _weigh(weight, error), tally
 
 
 @formula
-def _loss_and_error(z: Block, targets: Array, row: Block) -> tuple[Block, Block]:
-    return (_squared if targets.dtype.kind == "f" else _logistic)(z, load_clipped(z, targets, row))
+def _settle(tally: Tally) -> Tally:
+    losses, excess = tally
+    return losses + where(excess < 1, log1p(excess), log(1 + excess)), full(excess, 0)
 
 
 @kernel
@@ -77,18 +94,19 @@ def add_gradient(
 
     For float y the loss is half the squared error; for integer y, of 0 or 1, it is the logistic loss.
     """
-    vector = losses = errors = zeros(np.float64, 1, 2)  # two at once, to overlap their long chains of steps
+    vector = errors = zeros(np.float64, 1, 2)  # two at once, to overlap their long chains of steps
+    tally, unsettled = (vector, vector), 0
     for start in range(0, len(y), len(scores)):
         stop = min(start + len(scores), len(y))
         find_scores(X, start, stop, theta, scores, True)
         for row in range(start, stop, width(vector)):
-            weight = _row_weights(vector, weights, row, stop)
-            loss, error = _loss_and_error(load(vector, scores, row - start), y, row)
-            error = _weigh(weight, error)
+            error, tally = _tally_rows(load(vector, scores, row - start), y, weights, row, stop, tally)
             store(scores, row - start, error)
-            losses, errors = losses + _weigh(weight, loss), errors + error
+            errors, unsettled = errors + error, unsettled + 1
+            if unsettled == MOST_FACTORS:
+                tally, unsettled = _settle(tally), 0
         add_slopes(X, start, stop, scores, slopes)
-    return total(losses), total(errors)
+    return total(_settle(tally)[0]), total(errors)
 
 
 @formula
