@@ -246,7 +246,7 @@ def _class_totals(classes: np.ndarray, codes: np.ndarray, weights: np.ndarray | 
         positives = np.count_nonzero(codes)
         return np.array([len(codes) - positives, positives], float)
     totals = np.bincount(codes, weights).astype(float)
-    if np.count_nonzero(totals) < 2:
+    if len(classes) < 2 or not totals.any():
         label = classes.tolist()[totals.argmax()]
         raise ValueError(f"The rows need at least 2 classes, but have only one class: {label!r}.")
     return totals

@@ -66,6 +66,24 @@ def glimpse(rows: Rows) -> Rows:
     return sample(rows, GLIMPSED_ROWS)
 
 
+def constant_columns(rows: Rows) -> np.ndarray:
+    """Marks the columns that hold one non-zero value in all rows of any weight."""
+    seen = glimpse(rows).features.values
+    if not seen.shape[0]:
+        return np.zeros(seen.shape[1], bool)
+    low, high = _ranges(seen)
+    constant = (low == high) & (low != 0)
+    if constant.any():
+        suspects = sample(some_columns(rows, np.flatnonzero(constant)), rows.features.n_rows)
+        constant[constant] = np.equal(*_ranges(suspects.features.values))
+    return constant
+
+
+def _ranges(values: Any) -> tuple[np.ndarray, np.ndarray]:
+    low, high = values.min(axis=0), values.max(axis=0)
+    return (low.toarray(), high.toarray()) if sparse.issparse(values) else (low, high)
+
+
 def rounded_means(values: np.ndarray) -> np.ndarray:
     """The columns' means in their own dtype, in which a kernel may subtract them."""
     return values.mean(axis=0, dtype=float).astype(values.dtype)
@@ -78,9 +96,7 @@ def exact_shift(values: Any) -> np.ndarray:
     """
     if not values.shape[0]:
         return np.zeros(values.shape[1])
-    low, high = values.min(axis=0), values.max(axis=0)
-    if sparse.issparse(values):
-        low, high = low.toarray(), high.toarray()
+    low, high = _ranges(values)
     middle = 0.5 * low + 0.5 * high
     return np.where(1.5 * (high - low) < abs(middle), middle, 0.0)
 

@@ -242,3 +242,20 @@ def test_constant_columns_and_targets(rng):
     model = LinearRegression().fit(X, np.full(300, 7.3), rng.random(300))
     assert model.rank_ == 1
     assert_array_equal(theta_of(model), [[7.3, 0, 0, 0]])
+
+
+@pytest.mark.parametrize("n_distinct", [25, 40, 45, 55])
+@pytest.mark.parametrize("constant", [1, 2024.1])
+def test_a_constant_column_adds_no_rank_to_a_wide_table(n_distinct, constant, rng):
+    X, y = rng.normal(size=(n_distinct, 300)).repeat(2, axis=0), rng.normal(size=2 * n_distinct)
+    model = LinearRegression().fit(np.column_stack([X, np.full(len(X), constant)]), y)
+    assert model.rank_ == n_distinct - 1
+    assert_allclose(model.coef_, np.append(LinearRegression().fit(X, y).coef_, 0), atol=1e-12)
+
+
+@pytest.mark.parametrize("constant", [20240101, 1.7e9 + 0.1, 1.7e18])
+def test_a_constant_among_many_sparse_columns_gets_no_coefficient(constant, rng):
+    X = np.eye(300)[rng.integers(0, 300, 3000)]
+    y = X @ rng.normal(size=300) + rng.normal(size=3000)
+    model = LinearRegression().fit(sparse.csr_array(np.column_stack([X, np.full(3000, constant)])), y)
+    assert_allclose(model.coef_, np.append(LinearRegression().fit(X, y).coef_, 0), atol=1e-6)

@@ -257,7 +257,6 @@ def test_other_spellings(given, meant, rng):
         ({"solver": "liblinear"}, "penalises the intercept"),
         ({"penalty": "l2", "l1_ratio": 0.5}, "contradicts"),
         ({"solver": "gd", "l1_ratio": 1}, "L1"),
-        ({"class_weight": {0: 0}}, "only one class: 1"),
     ],
     ids=str,
 )
@@ -283,3 +282,38 @@ def test_a_signal_in_the_tiny_difference_of_two_columns(n_classes, C, rng):
     close = np.column_stack([X[:, :2], X[:, 1] + 1e-8 * X[:, 2]])
     model, best = LogisticRegression(C=C).fit(close, y), peer_optimum(X, y, C=np.inf)
     assert objective(model, close, y, C=np.inf) == pytest.approx(objective(best, X, y, C=np.inf), rel=1e-6)
+
+
+@two_or_more_classes
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_a_huge_constant_column_changes_nothing(n_classes, l1_ratio, route, rng):
+    X, y = classification(rng, 300, 3, n_classes)
+    stamped = np.column_stack([X, np.full(300, 1.7e18)])
+    model, plain = (LogisticRegression(l1_ratio=l1_ratio, tol=1e-10).fit(table, y) for table in (stamped, X))
+    assert not model.coef_[:, -1].any()
+    assert_allclose(model.predict_proba(stamped), plain.predict_proba(X), atol=1e-4)
+
+
+@two_or_more_classes
+@pytest.mark.parametrize("label", [0, 1])
+def test_weight_on_one_class_predicts_that_class(n_classes, label, rng):
+    X, y = classification(rng, 60, 2, n_classes)
+    model = LogisticRegression().fit(X, y, sample_weight=1.0 * (y == label))
+    assert_array_equal(model.predict_proba(X)[:, label], 1)
+
+
+def test_intercepts_sum_to_zero_under_l1(rng):
+    X, y = classification(rng, 300, 3, 3)
+    assert abs(LogisticRegression(l1_ratio=1).fit(X + 2000, y).intercept_.sum()) < 1e-8
+
+
+@pytest.mark.parametrize(("seed", "tol"), [(114, 1e-6), (23, 1e-12), (14, 0)])
+def test_separation_is_named_where_rounding_ends_the_search(seed, tol):
+    rng = np.random.default_rng(seed)
+    n_rows, n_flags, n_classes = rng.integers(10, 120), rng.integers(1, 7), rng.integers(2, 5)
+    X = np.column_stack([rng.normal(size=(n_rows, 2)), rng.random((n_rows, n_flags)) < 0.15])
+    X = X * 10.0 ** rng.integers(-2, 4, n_flags + 2) + rng.choice([0, 0, 2000], n_flags + 2)
+    y = rng.integers(0, n_classes, n_rows)
+    y[:2] = 0, 1
+    with pytest.warns(ConvergenceWarning, match="separation"):
+        LogisticRegression(C=np.inf, tol=tol).fit(X, y)

@@ -125,3 +125,10 @@ def test_fits_without_valid_figures_are_refused(model, rng):
         model.summary()
     with pytest.raises(ValueError, match=r"summary\(\) needs"):
         model.fit(*classification(rng, 50, 2)).summary()
+
+
+@pytest.mark.parametrize("shape", [(6000, 70), (1500, 140)], ids=str)
+def test_a_very_close_fit_keeps_its_standard_errors(shape, rng):
+    X = rng.normal(size=shape)
+    y = np.round(1e5 * X.sum(axis=1), 2)
+    assert_allclose(LinearRegression().fit(X, y).summary().std_err, sm.OLS(y, with_ones(X)).fit().bse, 1e-4)

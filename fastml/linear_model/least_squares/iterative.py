@@ -5,7 +5,7 @@ from scipy import optimize
 
 from fastml.backends.blas import one_blas_thread
 from fastml.backends.rows import Rows
-from fastml.linear_model import passes
+from fastml.linear_model import passes, samples
 from fastml.linear_model.least_squares.problem import Fit, Problem
 
 ROUNDING = 1e-14  # of a long sum, relatively
@@ -20,11 +20,13 @@ class _Centred:
         self.rows, self.inverse_weight = rows, intercept / sums[0]
         self.means = sums[1:] * self.inverse_weight
         self.squares = np.maximum(squares[1:] - self.means * sums[1:], ROUNDING * squares[1:])
+        # Beside an intercept, a constant column's slope is only rounding, which steps would chase.
+        self.varies = ~samples.constant_columns(rows) if intercept else True
 
     def gradient(self, coef: np.ndarray, level: float, target: int | None) -> tuple[float, np.ndarray]:
         """The loss and slopes of the model that predicts `level` at the columns' means."""
         loss, (slopes,) = passes.gradient(self.rows, np.append(level - self.means @ coef, coef)[None], target)
-        return loss, slopes[1:] - self.means * slopes[0]
+        return loss, (slopes[1:] - self.means * slopes[0]) * self.varies
 
     def best_level(self, target: int) -> float:
         zero = np.zeros((1, 1 + len(self.means)))

@@ -12,6 +12,7 @@ from fastml.kernels.vector import doubled
 from fastml.linear_model.least_squares.sums import Sums, widen
 
 MOST_AMPLIFICATION = 1e7  # of rounding errors by the quick solve, which then keeps nine digits or more
+LEAST_RESIDUAL = 1e-11  # of a target's sum of squares
 SMALL_SIZE = 128  # up to this many columns, exact elimination takes under a millisecond
 CELLS_ELIMINATED_AT_ONCE = 1 << 26
 
@@ -49,7 +50,12 @@ def invert_cholesky(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, float] 
 
 def solve(sums: Sums, alpha: float) -> Solution:
     quick = solve_quickly(sums, alpha) if sums.n_terms > SMALL_SIZE else None
-    return quick or solve_exactly(sums, alpha)
+    return quick if quick and keeps_residuals(sums, quick) else solve_exactly(sums, alpha)
+
+
+def keeps_residuals(sums: Sums, quick: Solution) -> bool:
+    """They are a difference of sums, so a very close fit leaves them, and standard errors, no digits."""
+    return bool((quick.residual_squares >= LEAST_RESIDUAL * sums.gram[0].diagonal()[sums.n_terms :]).all())
 
 
 @one_blas_thread()

@@ -8,6 +8,7 @@ from fastml.linear_model.least_squares.normal_equations import (
     SMALL_SIZE,
     Solution,
     keep_positive,
+    keeps_residuals,
     solve,
     solve_quickly,
 )
@@ -27,7 +28,7 @@ def find_solutions(
     if try_quickly:
         sums = measure(rows, intercept, samples.glimpse(rows))
         solutions = {alpha: solution for alpha in alphas if (solution := solve_quickly(sums, alpha))}
-        if len(solutions) == len(alphas):
+        if len(solutions) == len(alphas) and (0 not in alphas or keeps_residuals(sums, solutions[0])):
             return sums, solutions, 1
     sums = measure_exactly(rows, intercept)
     return sums, {alpha: solve(sums, alpha) for alpha in alphas}, 1 + try_quickly

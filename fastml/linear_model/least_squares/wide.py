@@ -33,6 +33,9 @@ def _centre(rows: Rows, intercept: bool) -> _Centred:
     x_means, y_means = shares @ X, shares @ Y
     roots = np.ones((len(X), 1)) if weights is None else np.sqrt(weights)[:, None]
     X -= x_means
+    leftover = shares @ X  # the means' own rounding would pass for one more direction
+    X -= leftover
+    x_means += leftover
     if weights is not None:
         X *= roots
     return _Centred(X, (Y - y_means) * roots, x_means, y_means, roots)

@@ -12,7 +12,7 @@ from fastml.linear_model.least_squares.normal_equations import shorten
 from fastml.linear_model.least_squares.tall import find_solutions
 from fastml.linear_model.likelihood import newton, routes
 from fastml.linear_model.likelihood.inference import Evidence, weigh_evidence
-from fastml.linear_model.likelihood.objective import Objective
+from fastml.linear_model.likelihood.objective import Objective, count_scores
 from fastml.linear_model.likelihood.stopping import Ending, Outcome, refuse_wild_values
 
 MOST_SUMMARISED_COLUMNS = 1000
@@ -47,13 +47,18 @@ def maximise_likelihood(rows: Rows, problem: Problem, start: np.ndarray | None) 
     free[0] = problem.intercept
     if problem.intercept:
         shift[1:] = samples.exact_shift(samples.glimpse(rows).features.values)
+    if shift.any():  # the intercept does a constant column's work, and with no penalty
+        free[1:] = ~samples.constant_columns(rows)
     objective = Objective(rows, shift, free, problem.class_totals, problem.l2, problem.l1)
 
     if not objective.is_penalised and n_columns <= MOST_SUMMARISED_COLUMNS and routes.hessian_fits(objective):
         return _fit_with_evidence(objective, problem, start)
     guess = None if start is None else objective.adopt(start)
     outcome = _minimise(objective, guess, problem.tol, problem.max_iter)
-    return Fit(objective.unshift(outcome.theta), outcome.solver, outcome.iterations, outcome.ending)
+    theta = objective.unshift(outcome.theta)
+    if len(theta) > 1:  # under L1, undoing the shift leaves the intercepts a shared part
+        theta[:, 0] -= theta[:, 0].mean()
+    return Fit(theta, outcome.solver, outcome.iterations, outcome.ending)
 
 
 def _fit_with_evidence(objective: Objective, problem: Problem, start: np.ndarray | None) -> Fit:
@@ -67,7 +72,7 @@ def _fit_with_evidence(objective: Objective, problem: Problem, start: np.ndarray
     if start is not None:  # fold each redundant column's coefficient into those that explain it
         start = objective.adopt(start - start[:, 1:][:, ~objective.free[1:]] @ columns.null_space)
 
-    tol = min(problem.tol, INFERENCE_TOL)
+    tol = INFERENCE_TOL  # the last step squares it; any less drives separated terms into rounding
     outcome = _minimise(objective, start, tol, problem.max_iter)
     iterations = outcome.iterations
     if outcome.ending is Ending.CONVERGED:
@@ -91,6 +96,11 @@ def _minimise(objective: Objective, guess: np.ndarray | None, tol: float, max_it
 def _fit_weighed_classes(rows: Rows, problem: Problem) -> Fit:
     """A class with no weight has an intercept of −∞ at the optimum, so the others are fitted without it."""
     weighed, (codes, weights) = problem.class_totals > 0, rows.alongside
+    if weighed.sum() == 1:  # as when a bootstrap misses a rare class
+        theta = np.zeros((count_scores(len(weighed)), 1 + rows.features.n_columns))
+        theta[:, 0] = WEIGHTLESS_LOG_ODDS * (np.where(weighed[1], -1, 1) if len(theta) == 1 else ~weighed)
+        rows.features.require_finite()
+        return Fit(theta, newton.NAME, 0, Ending.CONVERGED)
     new_codes = (np.cumsum(weighed, dtype=np.int32) - 1).clip(0)
     is_binary = weighed.sum() == 2  # then two rows of θ share the log-odds, each half as long
     problem = problem._replace(class_totals=problem.class_totals[weighed], l2=problem.l2 / (1 + is_binary))

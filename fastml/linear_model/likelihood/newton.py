@@ -9,6 +9,7 @@ from fastml.linear_model.likelihood.objective import Objective, Point
 from fastml.linear_model.likelihood.quadratic import Quadratic
 from fastml.linear_model.likelihood.steps import ROUNDING, search_line
 from fastml.linear_model.likelihood.stopping import (
+    TRUSTED_REACH,
     Ending,
     Outcome,
     has_vanished,
@@ -145,11 +146,19 @@ class _Search:
         """No part of a fresh step on all rows gains anything."""
         if not self.restraint and self.last_promise <= negligible(self.objective, self.point, LEAST_TOL):
             self.final_factor = model.factor
-            return Ending.CONVERGED
+            return Ending.SEPARATED if self._runs_away(model) else Ending.CONVERGED
         if not self.restraint and self.was_flat_if_restrained:  # all that is left has no curvature
             return Ending.UNFINISHED if self.objective.is_penalised else Ending.SEPARATED
         self.model, self.restraint = None, max(100 * self.restraint, LEAST_RESTRAINT)
         return Ending.UNFINISHED if self.restraint > MOST_RESTRAINT else None
+
+    def _runs_away(self, model: Quadratic) -> bool:
+        """Whether a step that gains nothing still moves some rows' log-odds a long way."""
+        if self.objective.is_penalised:
+            return False
+        theta, step = self.point.theta, model.newton_step(self.point)
+        is_long = self.objective.reach(theta, step) > TRUSTED_REACH
+        return is_long and shows_separation(self.objective, theta, step)
 
     def _adjust_restraint(self, step: np.ndarray, length: float) -> None:
         """Add what would have cut the step to the right length; or, if it was taken whole, ease off."""

@@ -59,9 +59,9 @@ class Quadratic:
         return self.objective.place_free(self.factor.solve(self.objective.pick_free(slopes)))
 
     def _gap_bound(self, point: Point) -> float:
-        slopes, intercepts_gain = self.objective.steepest_slopes(point).ravel(), 0
+        slopes, intercepts_gain = self.objective.pick_free(self.objective.steepest_slopes(point)), 0
         if self.objective.free[0]:  # first let each intercept take its own best step
-            intercepts = slice(None, None, point.theta.shape[1])
+            intercepts = slice(None, None, len(slopes) // len(point.theta))
             steps = slopes[intercepts] / self.hessian.diagonal()[intercepts]
             intercepts_gain, slopes = steps @ slopes[intercepts], slopes - steps @ self.hessian[intercepts]
         return intercepts_gain + gap_bound(self.objective, point, slopes)

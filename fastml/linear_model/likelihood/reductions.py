@@ -30,10 +30,12 @@ def solve_in_row_space(objective: Objective, minimise: Minimiser, tol: float, ma
     X, n_rows = copy.features.values.astype(np.float64, copy=False), copy.features.n_rows
     means = X.mean(axis=0) * objective.free[0]
     X -= means
+    X[:, ~objective.free[1:]] = 0
     factor = Factor(passes.row_gram(X, objective.rows))
     lower = factor.lower / factor.scales[:, None]
     rows = replace(copy, features=Features(np.ascontiguousarray(lower)))
-    reduced = replace(objective, rows=rows, shift=np.zeros(1 + n_rows), free=objective.free[: 1 + n_rows])
+    free = np.append(objective.free[0], np.ones(n_rows, bool))
+    reduced = replace(objective, rows=rows, shift=np.zeros(1 + n_rows), free=free)
 
     outcome = minimise(reduced, None, tol, max_iter)
     coef = linalg.solve_triangular(lower, outcome.theta[:, 1:].T, "T", lower=True).T @ X

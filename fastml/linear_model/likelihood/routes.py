@@ -33,7 +33,7 @@ def minimise(objective: Objective, guess: np.ndarray | None, tol: float, max_ite
     if has_many_columns and objective.l1:
         return _reduce_if_slow(objective, guess, tol, max_iter, solve_on_working_sets, WORKING_SET_BUDGET)
     is_wide = 2 * features.n_rows <= features.n_columns and not features.is_sparse
-    if has_many_columns and is_wide and objective.free[1:].all():
+    if has_many_columns and is_wide and (objective.is_penalised or objective.free[1:].all()):
         return _reduce_if_slow(objective, guess, tol, max_iter, solve_in_row_space, ROW_SPACE_BUDGET)
     return _minimise_whole(objective, guess, tol, max_iter)
 
