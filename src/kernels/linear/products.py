@@ -44,6 +44,7 @@ from fastml.kernels.vector import (
 BYTES_AHEAD_IN_COLUMNS = 768  # how far to prefetch
 STORED_CELLS_AHEAD = 512
 CELLS_A_STEP = 4
+MOST_UNROLLED_VECTORS = 3  # along a row this short, the loop costs as much as the products
 CLASS_TILE_ROWS = 8  # sums in flight: enough to hide the latency of a multiply-add
 
 
@@ -61,7 +62,20 @@ def _squares(lines: Array) -> Iterator[tuple[Block, list[Array]]]:
         yield whole, some_lines(lines, whole, lanes)
 
 
-def _along(lines: list[Array], step: Callable, state: Block, meanwhile: Prefetcher, first: Block) -> Block:
+def _lengths(lines: Array) -> Iterator[int | None]:
+    """Traces a `for` body for each short length of a row, in whole vectors, and then for any length."""
+    if not isinstance(lines.strides[1], int):  # columns are long
+        yield None
+        return
+    n_whole = lines.shape[1] // zeros(np.float64).lanes
+    for count in range(MOST_UNROLLED_VECTORS + 1):
+        with when(n_whole == count):
+            yield count
+    with when(n_whole > MOST_UNROLLED_VECTORS):
+        yield None
+
+
+def _along(lines: list[Array], step: Callable, state: Block, meanwhile: Prefetcher, first: Block, n_whole: int | None) -> Block:
     """Walk along the lines, calling `state = step(square, position, state)`."""
     vector, length = zeros(np.float64), lines[0].shape[0]
 
@@ -73,8 +87,13 @@ def _along(lines: list[Array], step: Callable, state: Block, meanwhile: Prefetch
     def advance_whole(k: Block, state: Block) -> Block:
         return advance(load_lines, k * vector.lanes, state)
 
-    state, rest = repeat(length // vector.lanes, advance_whole, state), length & -vector.lanes
-    return branch(rest < length, lambda: advance(load_ends, rest, state), lambda: state)
+    if n_whole is None:
+        state, rest = repeat(length // vector.lanes, advance_whole, state), length & -vector.lanes
+    else:
+        for k in range(n_whole):
+            state = advance_whole(k, state)
+        rest = n_whole * vector.lanes
+    return branch(length > rest, lambda: advance(load_ends, rest, state), lambda: state)
 
 
 def _add_dots(lines: Array, factors: Array, out: Array, meanwhile: Prefetcher) -> None:
@@ -84,9 +103,10 @@ def _add_dots(lines: Array, factors: Array, out: Array, meanwhile: Prefetcher) -
     def add_products(square: Block, at: Block, sums: Block) -> Block:
         return fma(square, load(vector, factors, at), sums)
 
-    for first, chosen in _squares(lines):
-        sums = _along(chosen, add_products, square_zeros(vector), meanwhile, first)
-        store(out, first, load(vector, out, first) + row_totals(sums))
+    for n_whole in _lengths(lines):
+        for first, chosen in _squares(lines):
+            sums = _along(chosen, add_products, square_zeros(vector), meanwhile, first, n_whole)
+            store(out, first, load(vector, out, first) + row_totals(sums))
 
 
 def _add_combination(lines: Array, factors: Array, out: Array, meanwhile: Prefetcher) -> None:
@@ -97,9 +117,10 @@ def _add_combination(lines: Array, factors: Array, out: Array, meanwhile: Prefet
         store(out, at, load(vector, out, at) + add_rows(square * spread))
         return spread
 
-    for first, chosen in _squares(lines):
-        spread = stack([full(vector, factors[first + r]) for r in range(vector.lanes)])
-        _along(chosen, add_products, spread, meanwhile, first)
+    for n_whole in _lengths(lines):
+        for first, chosen in _squares(lines):
+            spread = stack([full(vector, factors[first + r]) for r in range(vector.lanes)])
+            _along(chosen, add_products, spread, meanwhile, first, n_whole)
 
 
 def _prefetch_along(distance: Any) -> Prefetcher:
