@@ -22,7 +22,8 @@ class LinearClassifier(ClassifierMixin, LinearModel):
     def predict(self, X: Any) -> np.ndarray:
         """Each row's likeliest class; the first in `classes_` where several tie."""
         features = self._read_query(X)
-        return self._score_rows(features, self._write_labels, np.empty(features.n_rows, self.classes_.dtype))
+        labels = np.empty(features.n_rows, np.asarray(self.classes_).dtype)
+        return self._score_rows(features, self._write_labels, labels)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Probabilities, shaped (n_samples, n_classes), in the order of `classes_`."""
@@ -50,7 +51,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         return self._score_rows(features, finish, out)
 
     def _write_labels(self, z: np.ndarray, out: np.ndarray) -> None:
-        self.classes_.take(blocks.winners(z), out=out, mode="clip")  # the default mode buffers its output
+        np.take(self.classes_, blocks.winners(z), out=out, mode="clip")  # the default mode buffers
 
 
 def _write_log_probabilities(z: np.ndarray, out: np.ndarray) -> None:

@@ -11,7 +11,7 @@ from fastml.alerts import warn
 from fastml.backends.rows import LEAST_BLOCK_WORK, Rows
 from fastml.backends.threads import count_threads
 from fastml.base import Estimator
-from fastml.inputs import Features
+from fastml.inputs import Features, read_features
 from fastml.linear_model import blocks, passes
 
 Finish = Callable[[np.ndarray, np.ndarray], Any]  # turns a block's scores into its rows of a result
@@ -26,6 +26,11 @@ class LinearModel(Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+    def _read_query(self, X: Any) -> Features:
+        """Coefficients set by hand make a model too."""
+        is_hand_made = "n_features_in_" not in vars(self) and "coef_" in vars(self)
+        return read_features(X) if is_hand_made else super()._read_query(X)
 
     def _rows(self, features: Features, *alongside: np.ndarray | None) -> Rows:
         return Rows(features, alongside, count_threads(self.n_jobs))

@@ -28,9 +28,13 @@ def require_finite(result: np.ndarray, features: Features) -> None:
         refuse_extreme_values(features)
 
 
-def require_in_range(gram: np.ndarray, features: Features) -> None:
-    """Check that no sum of squares is NaN, overflowed, or underflowed for a column that is not all zeros."""
-    squares = gram.diagonal()
+def require_in_range(gram: np.ndarray, features: Features, penalty: float = 0) -> None:
+    """Check that no sum of squares is NaN, overflowed, or underflowed for a column that is not all zeros.
+
+    A penalty is added to the squares of X's columns, and so makes up for any that vanish.
+    """
+    squares = gram.diagonal().copy()
+    squares[1 : 1 + features.n_columns] += penalty
     require_finite(squares, features)
     if squares.min() < SMALLEST_SQUARE and gram[squares < SMALLEST_SQUARE].any():
         refuse_extreme_values(features)

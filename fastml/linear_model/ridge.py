@@ -42,7 +42,8 @@ class Ridge(LinearRegressor):
     """
 
     _rules = LinearRegressor._rules | {
-        "alpha": number(0) | Rule(lambda value: np.ndim(value) == 1, "an array of such numbers"),
+        "alpha": number(0)
+        | Rule(lambda value: np.ndim(value) == 1 or type(value) is np.ndarray, "an array of such numbers"),
         "solver": one_of("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"),
         "random_state": SEED,
     }
@@ -72,7 +73,7 @@ class Ridge(LinearRegressor):
 
     def _alphas(self, n_targets: int) -> np.ndarray:
         alphas = np.array(self.alpha, float, ndmin=1)
-        if len(alphas) not in (1, n_targets):
+        if alphas.shape not in [(1,), (n_targets,)]:
             raise ValueError(
                 f"Number of targets and number of penalties do not correspond: {len(alphas)} != {n_targets}."
             )

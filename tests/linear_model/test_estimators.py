@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import linear_model
 from sklearn.base import clone
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -96,3 +97,25 @@ def test_coefficients_edited_to_another_width_are_refused(model, rng):
     model.coef_ = model.coef_[..., :1]
     with pytest.raises(ValueError, match="coef_ has 1 columns"):
         model.predict(X)
+
+
+@pytest.mark.parametrize("n_rows", [200, 40_000])
+def test_a_penalty_makes_up_for_columns_whose_squares_vanish(n_rows):
+    x = np.linspace(0, 10, n_rows)
+    X, y = np.exp(-((x[:, None] - np.arange(31)) ** 2)), np.sin(x)
+    assert_allclose(Ridge(np.array(1.0)).fit(X, y).coef_, linear_model.Ridge().fit(X, y).coef_, atol=1e-9)
+    exact = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(X, y > 0)
+    assert_allclose(LogisticRegression(tol=1e-12).fit(X, y > 0).coef_, exact.coef_, atol=1e-6)
+
+
+def test_coefficients_set_by_hand_predict():
+    line, odds = LinearRegression(), LogisticRegression()
+    line.coef_, line.intercept_ = np.array([1.0, 2.0]), 3.0
+    odds.coef_, odds.intercept_, odds.classes_ = np.array([[1.0, 2.0]]), np.zeros(1), ["no", "yes"]
+    assert_array_equal(line.predict([[1, 1]]), [6])
+    assert_array_equal(odds.predict([[1, 1], [1, -1]]), ["yes", "no"])
+
+
+def test_a_tolerance_of_zero_ends_where_rounding_does(rng):
+    X = rng.standard_normal((300, 4))
+    assert LogisticRegression(tol=0).fit(X, X[:, 0] + rng.standard_normal(300) > 0).n_iter_ < 30

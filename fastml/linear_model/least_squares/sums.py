@@ -45,20 +45,20 @@ def column_noise(norms: np.ndarray, offset_norms: np.ndarray, rounding: float) -
     return rounding * (norms + offset_norms) + EXACT_SUMS_NOISE * norms
 
 
-def measure(rows: Rows, intercept: bool, glimpse: Rows, dtype: type = np.float64) -> Sums:
+def measure(rows: Rows, intercept: bool, glimpse: Rows, dtype: type = np.float64, penalty: float = 0) -> Sums:
     """In one quick pass. Sums in float32 are not checked: they may overflow where float64 would not."""
     shift = _choose_shift(glimpse, intercept, samples.rounded_means)
     gram = passes.gram(rows, shift, dtype)
     if dtype is np.float64:
-        passes.require_in_range(gram[0], rows.features)
+        passes.require_in_range(gram[0], rows.features, penalty)
     return _describe(rows, gram, shift, intercept)
 
 
-def measure_exactly(rows: Rows, intercept: bool, earlier: Sums | None = None) -> Sums:
+def measure_exactly(rows: Rows, intercept: bool, earlier: Sums | None = None, penalty: float = 0) -> Sums:
     """To about 30 digits, on top of any `earlier` sums."""
     shift = earlier.shift if earlier else _choose_shift(samples.glimpse(rows), intercept, samples.exact_shift)
     gram = passes.gram(rows, shift, exact=True)
-    passes.require_in_range(gram[0], rows.features)
+    passes.require_in_range(gram[0], rows.features, penalty)
     sums = _describe(rows, gram, shift, intercept)
     if earlier is None:
         return sums

@@ -26,11 +26,11 @@ def find_solutions(
     is_small = size <= SMALL_SIZE and features.n_rows * size**2 <= SMALL_WORK
     try_quickly = not (is_small or features.is_sparse)
     if try_quickly:
-        sums = measure(rows, intercept, samples.glimpse(rows))
+        sums = measure(rows, intercept, samples.glimpse(rows), penalty=min(alphas))
         solutions = {alpha: solution for alpha in alphas if (solution := solve_quickly(sums, alpha))}
         if len(solutions) == len(alphas) and (0 not in alphas or keeps_residuals(sums, solutions[0])):
             return sums, solutions, 1
-    sums = measure_exactly(rows, intercept)
+    sums = measure_exactly(rows, intercept, penalty=min(alphas))
     return sums, {alpha: solve(sums, alpha) for alpha in alphas}, 1 + try_quickly
 
 
@@ -40,7 +40,7 @@ def fit_tall(rows: Rows, problem: Problem) -> Fit:
 
 def fit_chunk(rows: Rows, problem: Problem, earlier: Sums | None) -> Fit:
     """The fit to these rows and the earlier ones. There can be no second pass, so the first is exact."""
-    sums = measure_exactly(rows, problem.intercept, earlier)
+    sums = measure_exactly(rows, problem.intercept, earlier, problem.alphas.min())
     return _assemble(problem, sums, {alpha: solve(sums, alpha) for alpha in set(problem.alphas.tolist())}, 1)
 
 

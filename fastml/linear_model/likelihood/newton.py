@@ -32,7 +32,7 @@ LEAST_TOL = 1e-9  # that rounding is sure to allow
 
 def newton(objective: Objective, steering: Objective, point: Point, tol: float, max_iter: int) -> Outcome:
     """Minimise `objective`, taking Hessians from `steering`, a sample of it, for as long as that serves."""
-    search = _Search(objective, steering, point, tol)
+    search = _Search(objective, steering, point, max(tol, np.finfo(float).eps ** 2))
     for iteration in range(1, max_iter + 1):
         if ending := search.iterate():
             return Outcome(

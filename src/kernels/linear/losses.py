@@ -46,7 +46,7 @@ class ClassSpace(NamedTuple):
 @formula
 def _row_weights(vector: Block, weights: Array, row: Block, stop: Block) -> Block:
     """The weights from `row` on, and zeros from `stop` on."""
-    given = branch(weights.shape[0] == 0, lambda: vector + 1, lambda: load_clipped(vector, weights, row))
+    given = branch(weights.shape[0] == 0, lambda: full(vector, 1), lambda: load_clipped(vector, weights, row))
     return where(columns(vector) < stop - row, given, 0)
 
 
@@ -69,11 +69,16 @@ def _logistic(z: Block, y: Block, weight: Block, tally: Tally, is_weighted: Bloc
     chance, odds, linear_part = sigmoid(wrong), exp(-abs(wrong)), maximum(0, wrong)
     loss = branch(~is_weighted, lambda: linear_part, lambda: linear_part + log1p(odds))
     shared = branch(~is_weighted, lambda: _weigh(weight, odds), lambda: full(odds, 0))
-    return where(y > 0, -chance, chance), (losses + _weigh(weight, loss), fma(excess, shared, excess + shared))
+    return where(y > 0, -chance, chance), (
+        losses + _weigh(weight, loss),
+        fma(excess, shared, excess + shared),
+    )
 
 
 @formula
-def _tally_rows(z: Block, targets: Array, weights: Array, row: Block, stop: Block, tally: Tally) -> tuple[Block, Tally]:
+def _tally_rows(
+    z: Block, targets: Array, weights: Array, row: Block, stop: Block, tally: Tally
+) -> tuple[Block, Tally]:
     """Returns w(h − y) for the rows from `row` on, and the tally with their losses added."""
     weight, rule = _row_weights(z, weights, row, stop), _squared if targets.dtype.kind == "f" else _logistic
     error, tally = rule(z, load_clipped(z, targets, row), weight, tally, weights.shape[0] > 0)

@@ -75,7 +75,9 @@ def _lengths(lines: Array) -> Iterator[int | None]:
         yield None
 
 
-def _along(lines: list[Array], step: Callable, state: Block, meanwhile: Prefetcher, first: Block, n_whole: int | None) -> Block:
+def _along(
+    lines: list[Array], step: Callable, state: Block, meanwhile: Prefetcher, first: Block, n_whole: int | None
+) -> Block:
     """Walk along the lines, calling `state = step(square, position, state)`."""
     vector, length = zeros(np.float64), lines[0].shape[0]
 
@@ -84,7 +86,7 @@ def _along(lines: list[Array], step: Callable, state: Block, meanwhile: Prefetch
             meanwhile(lines, first, at)
         return step(read(vector, lines, at), at, state)
 
-    def advance_whole(k: Block, state: Block) -> Block:
+    def advance_whole(k: Block | int, state: Block) -> Block:
         return advance(load_lines, k * vector.lanes, state)
 
     if n_whole is None:
