@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from fastml.kernels.csr import SparseRows
 from fastml.kernels.linear import gram, losses, moments, scoring, sparse_gram
 from fastml.kernels.linear.products import CLASS_TILE_ROWS
-from fastml.kernels.linear.tables import Csr
 from fastml.kernels.processor import TILE_ROWS
 from fastml.kernels.tile import aligned_zeros, lane_count, round_up
 
@@ -40,7 +40,7 @@ class Gradient(NamedTuple):
 
 
 def _table(X: Any) -> Any:
-    return X if isinstance(X, np.ndarray) else Csr(X.data, X.indices, X.indptr)
+    return X if isinstance(X, np.ndarray) else SparseRows(X.data, X.indices, X.indptr)
 
 
 def _depth(X: Any) -> int:

@@ -10,10 +10,11 @@ from scipy import sparse
 from fastml.backends.rows import split_rows
 from fastml.backends.threads import run_each
 from fastml.kernels.compiling import bind
+from fastml.kernels.csr import SparseRows
 from fastml.kernels.neighbors.metrics import Metric
 from fastml.kernels.neighbors.scan import STRIP, scan, scattering_step, select
 from fastml.kernels.neighbors.shortlist import LANES, UNLIMITED, Shortlists
-from fastml.kernels.neighbors.sparse import QueryTable, SparseRows, scan_sparse
+from fastml.kernels.neighbors.sparse import QueryTable, scan_sparse
 from fastml.kernels.tile import round_up
 from fastml.neighbors import costs
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastml.backends.threads import run_each
 from fastml.inputs import Features
-from fastml.kernels.network.layout import SparseRows
+from fastml.kernels.csr import SparseRows
 from fastml.kernels.network.outputs import Examples
 from fastml.kernels.network.randomness import shuffle
 from fastml.kernels.tile import transpose_into

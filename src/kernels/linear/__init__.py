@@ -1,1 +1,1 @@
-"""Kernels of the linear models. X is an array with adjacent rows or columns, or a `Csr`."""
+"""Kernels of the linear models. X is an array with adjacent rows or columns, or a `SparseRows`."""

@@ -3,9 +3,10 @@
 import numpy as np
 
 from fastml.kernels.compiling import kernel
+from fastml.kernels.csr import SparseRows
 from fastml.kernels.linear.losses import ClassSpace
 from fastml.kernels.linear.products import add_class_slopes
-from fastml.kernels.linear.tables import Csr, pack
+from fastml.kernels.linear.tables import pack
 from fastml.kernels.tile import copy_transposed
 from fastml.kernels.vector import Array, Block, fma, formula, minimum, span
 
@@ -25,7 +26,7 @@ def _add_dense(X: Array, factors: Array, space: ClassSpace, sums: Array, squares
 
 
 @formula
-def _add_sparse(X: Csr, factors: Array, sums: Array, squares: Array) -> None:
+def _add_sparse(X: SparseRows, factors: Array, sums: Array, squares: Array) -> None:
     for row in span(0, factors.shape[0]):
         columns, cells = X.stored(row)
         for i in span(0, cells.shape[0]):
@@ -44,6 +45,6 @@ def add_moments(
 
 
 @kernel
-def add_sparse_moments(X: Csr, factors: np.ndarray, sums: np.ndarray, squares: np.ndarray) -> None:
+def add_sparse_moments(X: SparseRows, factors: np.ndarray, sums: np.ndarray, squares: np.ndarray) -> None:
     """sums += Xᵀ·factors and squares += (X²)ᵀ·factors."""
     _add_sparse(X, factors, sums, squares)

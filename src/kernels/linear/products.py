@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from fastml.kernels.csr import SparseRows
 from fastml.kernels.linear.tables import (
-    Csr,
     as_bytes,
     by_layout,
     load_ends,
@@ -155,11 +155,11 @@ def _prefetch_following(rows: Array, part: int, parts: int) -> Prefetcher:
 
 @formula
 def find_scores(
-    X: Array | Csr, start: Block, stop: Block, theta: Array, scores: Array, slopes_follow: bool = False
+    X: Array | SparseRows, start: Block, stop: Block, theta: Array, scores: Array, slopes_follow: bool = False
 ) -> None:
     """scores[i] = (X[start + i], 1)·θ. θ is padded with zeros to whole vectors, then the intercept."""
     vector, intercept = zeros(np.float64), theta[theta.shape[0] - 1]
-    if isinstance(X, Csr):
+    if isinstance(X, SparseRows):
         for row in span(start, stop):
             scores[row - start] = _sum_cells(X, row, theta.__getitem__, intercept)
         return
@@ -177,7 +177,7 @@ def _load_at(table: Array, row: Block) -> Block:
     return load(zeros(table), table, (row, 0))
 
 
-def _sum_cells(X: Csr, row: Block, factor_of: Callable, start: Block) -> Block:
+def _sum_cells(X: SparseRows, row: Block, factor_of: Callable, start: Block) -> Block:
     """start + Σ cell·factor_of(its column), a few cells a step so that each sum waits on fewer."""
     columns, cells = X.stored(row)
     whole = cells.shape[0] & -CELLS_A_STEP
@@ -197,9 +197,9 @@ def _sum_cells(X: Csr, row: Block, factor_of: Callable, start: Block) -> Block:
 
 
 @formula
-def add_slopes(X: Array | Csr, start: Block, stop: Block, errors: Array, slopes: Array) -> None:
+def add_slopes(X: Array | SparseRows, start: Block, stop: Block, errors: Array, slopes: Array) -> None:
     """slopes += errors @ X[start:stop]. `errors` is padded with zeros to whole vectors."""
-    if isinstance(X, Csr):
+    if isinstance(X, SparseRows):
         for row in span(start, stop):
             (columns, cells), error = X.stored(row), errors[row - start]
             for i in span(0, cells.shape[0]):
@@ -216,11 +216,11 @@ def add_slopes(X: Array | Csr, start: Block, stop: Block, errors: Array, slopes:
 
 @formula
 def find_class_scores(
-    X: Array | Csr, start: Block, stop: Block, theta: Array, panel: Array, scores: Array
+    X: Array | SparseRows, start: Block, stop: Block, theta: Array, panel: Array, scores: Array
 ) -> None:
     """scores[i] = (X[start + i], 1) @ theta, whose columns are padded. Dense rows are left in `panel`."""
     vector, n_columns = zeros(np.float64), theta.shape[0] - 1
-    if isinstance(X, Csr):
+    if isinstance(X, SparseRows):
         for row in span(start, stop):
             for at in span(0, theta.shape[1], vector.lanes):
                 factors_of = partial(_load_at, theta[:, at:])
@@ -243,7 +243,7 @@ def find_class_scores(
 
 @formula
 def add_class_slopes(
-    X: Array | Csr,
+    X: Array | SparseRows,
     start: Block,
     stop: Block,
     errors: Array,
@@ -253,7 +253,7 @@ def add_class_slopes(
 ) -> None:
     """slopes += X[start:stop].T @ errors, after `find_class_scores`. `slopes` is padded along both axes."""
     vector = zeros(np.float64)
-    if isinstance(X, Csr):
+    if isinstance(X, SparseRows):
         for row in span(start, stop):
             columns, cells = X.stored(row)
             for at in span(0, slopes.shape[1], vector.lanes):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml.kernels.compiling import kernel
-from fastml.kernels.linear.tables import Csr
+from fastml.kernels.csr import SparseRows
 from fastml.kernels.vector import Array, Block, fma, formula, span
 from fastml.kernels.vector.doubled import add, fused
 
@@ -32,16 +32,18 @@ def _add_exactly(sums: Array, i: Block, j: Block, left: Block, right: Block) -> 
 
 
 @formula
-def _add_rows(X: Csr, Y: Array, roots: Array, scratch: SparseRow, sums: Array, add_product: Callable) -> None:
+def _add_rows(
+    X: SparseRows, Y: Array, roots: Array, scratch: SparseRow, sums: Array, add_product: Callable
+) -> None:
     columns, cells = scratch
     n_targets = Y.shape[1]
     ones_column = cells.shape[0] - n_targets - 1
     for row in span(0, roots.shape[0]):
-        first, root = X.indptr[row].astype(int), roots[row]
-        stored = X.indptr[row + 1] - first
+        first, root = X.starts[row].astype(int), roots[row]
+        stored = X.starts[row + 1] - first
         columns[stored], cells[stored] = ones_column, root
         for i in span(0, stored):
-            columns[i], cells[i] = X.indices[first + i], X.data[first + i] * root
+            columns[i], cells[i] = X.columns[first + i], X.values[first + i] * root
         for i in span(1, n_targets + 1):
             columns[stored + i], cells[stored + i] = ones_column + i, Y[row, i - 1] * root
         for i in span(0, stored + 1 + n_targets):
@@ -51,13 +53,15 @@ def _add_rows(X: Csr, Y: Array, roots: Array, scratch: SparseRow, sums: Array, a
 
 
 @kernel
-def add_sparse_grams(X: Csr, Y: np.ndarray, roots: np.ndarray, scratch: SparseRow, grams: np.ndarray) -> None:
+def add_sparse_grams(
+    X: SparseRows, Y: np.ndarray, roots: np.ndarray, scratch: SparseRow, grams: np.ndarray
+) -> None:
     for q in range(len(grams)):
         _add_rows(X, Y, roots[q], scratch, grams[q], _add_plainly)
 
 
 @kernel
 def add_exact_sparse_gram(
-    X: Csr, Y: np.ndarray, roots: np.ndarray, scratch: SparseRow, sums: np.ndarray
+    X: SparseRows, Y: np.ndarray, roots: np.ndarray, scratch: SparseRow, sums: np.ndarray
 ) -> None:
     _add_rows(X, Y, roots, scratch, sums, _add_exactly)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
 
 from fastml.kernels.tile import CACHE_LINE_BYTES
 from fastml.kernels.vector import (
@@ -26,17 +25,6 @@ from fastml.kernels.vector import (
 )
 
 ROWS_COPIED_TOGETHER = 4
-
-
-class Csr(NamedTuple):
-    data: Any
-    indices: Any
-    indptr: Any
-
-    def stored(self, row: Block) -> tuple[Array, Array]:
-        """The columns and values of a row's stored cells, inside a formula."""
-        cells = slice(self.indptr[row].astype(int), self.indptr[row + 1].astype(int))
-        return self.indices[cells], self.data[cells]
 
 
 def by_layout(X: Array, row_major: Callable[[], None], column_major: Callable[[], None]) -> None:

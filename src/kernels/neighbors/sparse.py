@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml.kernels.compiling import inline, kernel
+from fastml.kernels.csr import SparseRows
 from fastml.kernels.neighbors.metrics import Buffer, Metric
 from fastml.kernels.neighbors.scan import STRIP_VECTORS
 from fastml.kernels.neighbors.shortlist import Shortlists, clear, offer
@@ -22,14 +23,6 @@ from fastml.kernels.vector import (
 )
 
 NO_COLUMN = 1 << 62
-
-
-class SparseRows(NamedTuple):
-    """A CSR matrix whose rows' columns are sorted and distinct."""
-
-    values: Buffer
-    columns: Buffer
-    starts: Buffer
 
 
 class QueryTable(NamedTuple):

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+from fastml.kernels.csr import SparseRows
 from fastml.kernels.network.activations import Activation, Dropout, bend, drop, rectify
 from fastml.kernels.network.layout import (
     Layer,
     Network,
     Panel,
     Slice,
-    SparseRows,
     each_panel,
     each_tile,
     inputs_of,

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
+from fastml.kernels.csr import SparseRows
 from fastml.kernels.network.layout import (
     Layer,
     Network,
     Slice,
-    SparseRows,
     deltas_of,
     each_panel,
     inputs_of,

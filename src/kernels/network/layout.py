@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml.kernels.csr import SparseRows
 from fastml.kernels.processor import TILE_ROWS, TILE_VECTORS
 from fastml.kernels.tile import CACHE_LINE_BYTES, lane_count, round_up, zero_tile
 from fastml.kernels.vector import Array, Block, minimum, span, when, zeros
@@ -39,12 +40,6 @@ class Network(NamedTuple):
     weights: Any
     activation: Any
     link: Any
-
-
-class SparseRows(NamedTuple):
-    values: Any
-    columns: Any
-    starts: Any
 
 
 class Slice(NamedTuple):

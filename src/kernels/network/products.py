@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from fastml.kernels.network.layout import SparseRows
+from fastml.kernels.csr import SparseRows
 from fastml.kernels.tile import multiply
 from fastml.kernels.vector import (
     Array,
@@ -61,12 +61,12 @@ def multiply_sparse(tile: Block, X: SparseRows, rows: Array, biases: Array, coef
     like = next(tile.each_row())
 
     def product(row: Block) -> Block:
-        start = X.starts[row]
+        columns, cells = X.stored(row)
 
         def add_entry(k: Block, total: Block) -> Block:
-            return fma(X.values[start + k], load_clipped(like, coefs[X.columns[start + k]], 0), total)
+            return fma(cells[k], load_clipped(like, coefs[columns[k]], 0), total)
 
-        return repeat(X.starts[row + 1] - start, add_entry, load_clipped(like, biases, 0))
+        return repeat(cells.shape[0], add_entry, load_clipped(like, biases, 0))
 
     return stack([product(rows[minimum(r, rows.shape[0] - 1)]) for r in range(tile.rows)])
 
