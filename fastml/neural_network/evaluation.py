@@ -39,11 +39,11 @@ class Evaluator:
         )
         self.features, self.threads, cells = features, threads, features.cells_per_row
         self.effort = 1 + self.layout.products_per_row(cells) / (PRODUCTS_PER_CELL_READ * cells)
-        if features.is_sparse:
-            features.require_finite()
 
     def write(self, results: np.ndarray, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Fill `results` with `finish(outputs)`."""
+        if self.features.is_sparse:  # the kernel checks dense cells only
+            self.features.require_finite()
 
         def write_block(X: Any, block_results: np.ndarray) -> None:
             block_results[:] = finish(self._run(X)[0])
@@ -52,7 +52,7 @@ class Evaluator:
         return results
 
     def measure(self, targets: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The outputs and the loss of each row that the mask chooses."""
+        """The outputs and the loss of each row that the mask chooses, from a table already checked."""
 
         def measure_block(X: Any, block_targets: np.ndarray, block_chosen: np.ndarray) -> tuple:
             return self._run(X[block_chosen], block_targets[block_chosen])
