@@ -15,6 +15,7 @@ _FAMILIES = {
 _HOMES = {name: family for family, names in _FAMILIES.items() for name in names}
 
 __all__ = list(_HOMES)
+_HOMES |= {"save": "saving", "load": "saving"}
 
 
 def __getattr__(name: str) -> Any:

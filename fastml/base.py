@@ -1,5 +1,6 @@
 """What every estimator shares: checked parameters, all-or-nothing fits, and queries held to the fit."""
 
+from importlib import import_module
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,6 +20,11 @@ class Estimator(BaseEstimator):
     _rules: ClassVar[dict[str, Rule]] = {}
     n_features_in_: int
     feature_names_in_: np.ndarray
+
+    def to_sklearn(self) -> BaseEstimator:
+        """The equivalent fitted scikit-learn estimator. Where there is none, an error says why."""
+        self._require_fitted()
+        return import_module("fastml.conversion").to_sklearn(self)
 
     def _check_parameters(self) -> None:
         for name, rule in self._rules.items():
