@@ -1,5 +1,7 @@
 """Full-batch training by SciPy's L-BFGS."""
 
+from typing import Any
+
 import numpy as np
 from scipy.optimize import OptimizeResult, minimize
 
@@ -7,6 +9,7 @@ from fastml.backends.blas import one_blas_thread
 from fastml.kernels.network.activations import Dropout
 from fastml.kernels.network.optimizers import Optimizer
 from fastml.neural_network.trainer import Trainer
+from fastml.progress import loss_bar
 
 NO_DROPOUT = Dropout(keep=1.0, key=0)
 
@@ -22,9 +25,7 @@ def loss_and_gradient(
     return sum(trainer.run_epoch(step, 0, None, dropout)), trainer.moments.first
 
 
-def minimize_loss(
-    trainer: Trainer, penalty: float, tol: float, max_iter: int, max_fun: int
-) -> OptimizeResult:
+def minimize_loss(trainer: Trainer, settings: Any) -> OptimizeResult:
     """Leaves the best weights in the trainer, whose batch must be all the rows."""
     layout, packed = trainer.layout, trainer.network.weights.reshape(-1)
     real = np.flatnonzero(layout.pack(layout.unpack(np.ones(layout.weights_shape))))  # not padding
@@ -32,11 +33,18 @@ def minimize_loss(
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
         packed[:] = 0
         packed[real] = point
-        loss, gradient = loss_and_gradient(trainer, penalty)
+        loss, gradient = loss_and_gradient(trainer, float(settings.alpha))
         return loss, gradient.take(real).astype(float)
 
-    options = {"gtol": tol, "maxiter": max_iter, "maxfun": max_fun}
-    with one_blas_thread():
-        result = minimize(objective, packed[real].astype(float), method="L-BFGS-B", jac=True, options=options)
+    options = {"gtol": settings.tol, "maxiter": settings.max_iter, "maxfun": settings.max_fun}
+    with one_blas_thread(), loss_bar(settings.verbose, "step", settings.max_iter) as show:
+        result = minimize(
+            objective,
+            packed[real].astype(float),
+            method="L-BFGS-B",
+            jac=True,
+            options=options,
+            callback=lambda intermediate_result: show(intermediate_result.fun),
+        )
     packed[real] = result.x
     return result

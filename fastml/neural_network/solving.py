@@ -41,9 +41,7 @@ class Job:
     def _run_lbfgs(self) -> tuple[Weights, dict[str, Any]]:
         settings, progress = self.settings, self.progress
         trainer = Trainer(self.start, [], self.lesson, self.lesson.features.n_rows, self.threads, False)
-        result = minimize_loss(
-            trainer, float(settings.alpha), settings.tol, settings.max_iter, settings.max_fun
-        )
+        result = minimize_loss(trainer, settings)
         weights = trainer.weights()
         self._require_finite(result.fun, weights)
         if not result.success:

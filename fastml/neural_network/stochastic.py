@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from fastml.kernels.network.activations import Dropout
 from fastml.kernels.network.optimizers import Optimizer
 from fastml.neural_network.packing import Weights
 from fastml.neural_network.trainer import Trainer
+from fastml.progress import loss_bar
 
 RATE_CUT, LEAST_RATE = 5, 1e-6  # of the adaptive schedule
 NEW_ROWS_JUMP, RECENT_EPOCHS = 1.5, 10
@@ -64,24 +64,18 @@ class Descent:
     def run(self, max_epochs: int) -> None:
         """Train until the epochs are up, the loss is not finite, or progress stalls."""
         settings, progress = self.settings, self.progress
-        bar = tqdm(total=max_epochs, unit="epoch") if settings.verbose and max_epochs > 1 else None
-        try:
+        with loss_bar(max_epochs > 1 and settings.verbose, "epoch", max_epochs) as show:
             while self.epochs < max_epochs:
                 loss = self._run_epoch()
                 if not math.isfinite(loss):
                     return
-                if bar is not None:
-                    bar.set_postfix(loss=loss, refresh=False)
-                    bar.update()
-                elif settings.verbose:
-                    tqdm.write(f"Iteration {len(progress.losses)}, loss = {loss:.8f}")
+                show(loss)
+                if settings.verbose and max_epochs == 1:  # a loop of such calls would leave a bar for each
+                    print(f"Iteration {len(progress.losses)}, loss = {loss:.8f}")
                 progress.stalls = 0 if self._improved(loss) else progress.stalls + 1
                 if progress.stalls > settings.n_iter_no_change and not self._cut_rate():
                     progress.has_converged = True
                     return
-        finally:
-            if bar is not None:
-                bar.close()
 
     def result(self) -> tuple[Weights, Progress]:
         kept = self.trainer.moments[: count_moments(self.settings.solver)]
