@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from sklearn.utils import Tags, check_random_state
@@ -15,7 +16,6 @@ from fastml.inputs import Features, read_features, read_target, read_weights
 from fastml.inputs.features import FLOAT32, FLOAT64
 from fastml.inputs.targets import flatten_column
 from fastml.kernels.network.activations import ACTIVATIONS
-from fastml.kernels.network.outputs import LINKS
 from fastml.neural_network.evaluation import Evaluator
 from fastml.neural_network.feed import Lesson
 from fastml.neural_network.packing import Model, Weights
@@ -25,6 +25,9 @@ from fastml.neural_network.starting import checked_weights, random_weights
 from fastml.neural_network.stochastic import Progress, count_moments
 from fastml.neural_network.tasks import Task
 from fastml.parameters import BOOLEAN, N_JOBS, SEED, VERBOSITY, Rule, integer, number, one_of
+
+# Kept beside the models, not in them, so that predicting changes no model and a copy or pickle takes none.
+_evaluators: WeakKeyDictionary["MLP", Evaluator] = WeakKeyDictionary()
 
 
 def _are_layer_sizes(sizes: Any) -> bool:
@@ -141,6 +144,7 @@ class MLP(Estimator):
         weights, history = Job(
             self, start, progress, task, lesson, watched, request.is_partial, threads
         ).solve()
+        _evaluators.pop(self, None)
         return self._adopt(
             features.n_columns,
             vars(self).get("feature_names_in_") if resumes else features.names,
@@ -201,19 +205,16 @@ class MLP(Estimator):
         except ValueError as error:
             raise ValueError(f"In the validation set, X_val and y_val: {error}") from None
 
-    def _outputs(
-        self, X: Any, link: str | None, finish: Callable, shape: tuple[int, ...] = (), dtype: Any = None
-    ) -> np.ndarray:
-        """`finish` turns a block's outputs into its results, of that shape for each row."""
-        features = self._read_query(X)
-        model = Model(Weights(self.coefs_, self.intercepts_), self.activation, link or self.out_activation_)
-        if model.link not in LINKS or len(self.intercepts_[-1]) != self.n_outputs_:
-            raise ValueError(
-                f"out_activation_ must be one of {list(LINKS)}, on a last layer of n_outputs_ units."
+    def _outputs(self, X: Any, link: str | None, width: int, finish: Callable | None = None) -> np.ndarray:
+        """The outputs under that link, or the network's own. See `Question`, and `Evaluator.answer`."""
+        features, evaluator = self._read_query(X), _evaluators.get(self)
+        if evaluator is None or not evaluator.reads(self.coefs_, self.intercepts_):
+            evaluator = Evaluator(
+                Weights(self.coefs_, self.intercepts_), self.n_features_in_, self.n_outputs_
             )
-        float_dtype = FLOAT64 if features.dtype == FLOAT64 else self._stored_dtype()
-        results = np.empty((features.n_rows, *shape), float_dtype if dtype is None else dtype)
-        return Evaluator(model, features, float_dtype, count_threads(self.n_jobs)).write(results, finish)
+            _evaluators[self] = evaluator
+        question = (self.activation, link or self.out_activation_, width)
+        return evaluator.answer(features, question, finish, self.n_jobs)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

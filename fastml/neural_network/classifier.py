@@ -10,6 +10,7 @@ from sklearn.utils.metaestimators import available_if
 
 from fastml.inputs import encode_labels, read_target, weigh_classes
 from fastml.neural_network.base import MLP
+from fastml.neural_network.evaluation import CHOICE
 from fastml.neural_network.request import Given, Request
 from fastml.neural_network.tasks import Classes, Labels, Task
 from fastml.parameters import NONE, instance_of, one_of
@@ -99,19 +100,18 @@ class MLPClassifier(ClassifierMixin, MLP):
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest class of each row or, for multilabel data, a row of zeros and ones."""
-        task = self._fitted_task()
-        if isinstance(task, Labels):
-            return self._outputs(X, "identity", lambda scores: scores > 0, (task.n_outputs,), int)
-        link = "identity" if task.n_outputs > 1 else None  # the highest score has the highest output
-        return self._outputs(X, link, lambda block: task.classes[task.choose(block)], (), task.classes.dtype)
+        self._require_fitted()
+        if self._is_multilabel:
+            return self._outputs(X, "identity", self.n_outputs_, lambda scores: (scores > 0).astype(int))
+        link = "identity" if self.n_outputs_ > 1 else None  # the highest score has the highest output
+        return self.classes_.take(self._outputs(X, link, CHOICE), mode="clip")  # there may be a lone class
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each class, in the order of `classes_`."""
-        task = self._fitted_task()
-        if isinstance(task, Labels) or task.link == "softmax":
-            return self._outputs(X, None, np.asarray, (task.n_outputs,))
-        if len(task.classes) == 2 and task.n_outputs == 1:
-            return self._outputs(X, None, lambda second: np.hstack([1 - second, second]), (2,))
+        self._require_fitted()
+        n_classes = len(self.classes_)
+        if self._is_multilabel or self.out_activation_ == "softmax" or n_classes > self.n_outputs_:
+            return self._outputs(X, None, n_classes)
         return np.exp(self.predict_log_proba(X))
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
@@ -125,7 +125,7 @@ class MLPClassifier(ClassifierMixin, MLP):
                 return log_expit(np.hstack([-scores, scores]))
             return log_softmax(scores if task.link == "softmax" else log_expit(scores), axis=1)
 
-        return self._outputs(X, "identity", from_scores, (len(self.classes_),))
+        return self._outputs(X, "identity", task.n_outputs, from_scores)
 
     def _new_task(self, y: np.ndarray, request: Request) -> Task:
         if y.ndim == 2:

@@ -1,82 +1,169 @@
-"""Running a network over a table, a block at a time."""
+"""Running a fitted network over a table, a block at a time, or over one row with nothing to set up."""
 
+from collections import defaultdict
 from collections.abc import Callable
-from functools import lru_cache
+from operator import is_
 from typing import Any
 
 import numpy as np
 
-from fastml.backends.rows import Rows
+from fastml.backends.rows import split_rows
+from fastml.backends.threads import count_threads, run_each
 from fastml.inputs import Features
+from fastml.inputs.features import FLOAT32, FLOAT64
+from fastml.kernels.compiling import bind
 from fastml.kernels.network.activations import ACTIVATIONS
-from fastml.kernels.network.evaluating import FittedNetwork, Room, evaluate
+from fastml.kernels.network.evaluating import Answers, FittedNetwork, Room, evaluate
+from fastml.kernels.network.fitted import ROW_VECTORS
 from fastml.kernels.network.outputs import LINKS, Examples
-from fastml.kernels.processor import TILE_ROWS
-from fastml.kernels.tile import aligned_buffers, round_up
-from fastml.neural_network.feed import as_rows, refuse_bad_cells
-from fastml.neural_network.packing import Layout, Model, layout_for, require_shapes
+from fastml.kernels.processor import TILE_VECTORS
+from fastml.kernels.tile import aligned_buffers, lane_count, round_up
+from fastml.neural_network.feed import Lesson, as_rows, refuse_bad_cells
+from fastml.neural_network.packing import Weights, require_shapes
 
-SLICE_ROWS = 192  # whole tiles and whole vectors; enough to pay for packing the panels
-PRODUCTS_PER_CELL_READ = 48
+# The activation, the link, and the columns of outputs wanted. Two columns from one output are 1 − h and h.
+Question = tuple[str, str, int]
+CHOICE = 0  # in place of a count of columns: each row's likeliest class
+
+VECTOR_PRODUCTS_PER_CELL_READ = 3
 LAYERS_PER_COMPILATION = 4  # a tuple's length is part of its type, so depths are rounded up
+NO_ROWS = np.empty(0, np.intp)
 
 
 class Evaluator:
-    def __init__(self, model: Model, features: Features, dtype: np.dtype, threads: int) -> None:
-        stored = np.float32 if model.weights.coefs[0].dtype == np.float32 else np.float64
-        coefs, intercepts = (
-            [np.ascontiguousarray(array, stored) for array in arrays] for arrays in model.weights
+    """Reads the weights in place, so it follows any change to their values. Threads may share it."""
+
+    def __init__(self, weights: Weights, n_columns: int, n_outputs: int) -> None:
+        self.dtype = FLOAT32 if weights.coefs[0].dtype == FLOAT32 else FLOAT64
+        self.arrays = [
+            np.require(array, self.dtype, ["C", "A"]) for array in (*weights.coefs, *weights.intercepts)
+        ]
+        views = [np.asarray(array).view() for array in self.arrays]  # whose shapes nobody else can change
+        self.coefs, self.intercepts = views[: len(weights.coefs)], views[len(weights.coefs) :]
+        self.sizes = (n_columns, *(coefs.shape[-1] for coefs in self.coefs[:-1]), n_outputs)
+        require_shapes([array.shape for array in views], self.sizes, "coefs_ and intercepts_")
+        self.later_products = sum(coefs.size for coefs in self.coefs[1:])
+        self.idle: dict[tuple, list[OneRow]] = defaultdict(list)
+
+    def reads(self, coefs: list[np.ndarray], intercepts: list[np.ndarray]) -> bool:
+        """Whether it reads these very arrays."""
+        given = [*coefs, *intercepts]
+        return len(given) == len(self.arrays) and all(map(is_, given, self.arrays))
+
+    def answer(
+        self, features: Features, question: Question, finish: Callable | None, n_jobs: int | None
+    ) -> np.ndarray:
+        """`finish`, if there is one, turns each block's answer into its part of the result."""
+        X = features.values
+        dtype = self.dtype if X.dtype == FLOAT32 else FLOAT64
+        if X.shape[0] == 1 and not features.is_sparse:
+            idle = self.idle[question, dtype]
+            try:
+                runner = idle.pop()  # taken out while it works, so that threads never share one
+            except IndexError:
+                runner = OneRow(self, question, dtype)
+            answer = runner.answer(features)
+            idle.append(runner)
+            return answer if finish is None else finish(answer)
+        return self._answer_table(features, question, dtype, finish, count_threads(n_jobs))
+
+    def _answer_table(
+        self, features: Features, question: Question, dtype: np.dtype, finish: Callable | None, threads: int
+    ) -> np.ndarray:
+        if features.is_sparse:  # the kernel checks dense cells only
+            features.require_finite()
+        network, width = self.network(question), question[2]
+        like = (
+            _blank(1, width, dtype, np.zeros) if finish is None else finish(_blank(1, width, dtype, np.zeros))
         )
-        shapes = tuple(array.shape for array in coefs + intercepts)
-        self.layout = _checked_layout(shapes, features.n_columns, dtype, features.is_sparse)
-        spare = -len(coefs) % LAYERS_PER_COMPILATION
-        self.network = FittedNetwork(
-            self.layout.table,
-            (*coefs, *coefs[:1] * spare),
-            (*intercepts, *intercepts[:1] * spare),
-            ACTIVATIONS[model.activation],
-            LINKS[model.link],
+        result = np.empty((features.n_rows, *like.shape[1:]), like.dtype)
+
+        def answer_block(rows: slice) -> None:
+            answer = result[rows] if finish is None else _blank(rows.stop - rows.start, width, dtype)
+            if not evaluate(*self.arguments(network, features.block(rows), answer, dtype)):
+                refuse_bad_cells(features, dtype)
+            if finish is not None:
+                result[rows] = finish(answer)
+
+        run_each(answer_block, self._blocks(features, dtype), threads)
+        return result
+
+    def measure(self, lesson: Lesson, activation: str, link: str, threads: int) -> Answers:
+        """All the answers for the lesson's chosen rows."""
+        network, dtype, n_outputs = (
+            self.network((activation, link, CHOICE)),
+            lesson.targets.dtype,
+            self.sizes[-1],
         )
-        self.features, self.threads, cells = features, threads, features.cells_per_row
-        self.effort = 1 + self.layout.products_per_row(cells) / (PRODUCTS_PER_CELL_READ * cells)
 
-    def write(self, results: np.ndarray, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """Fill `results` with `finish(outputs)`."""
-        if self.features.is_sparse:  # the kernel checks dense cells only
-            self.features.require_finite()
+        def measure_block(rows: slice) -> Answers:
+            chosen = np.flatnonzero(lesson.chosen[rows])
+            X, count = lesson.features.block(rows)[chosen], len(chosen)
+            answers = Answers(
+                _blank(count, n_outputs, dtype), _blank(count, CHOICE, dtype), np.empty(count, dtype)
+            )
+            examples = Examples(as_rows(X, dtype), lesson.targets[rows], answers.losses[:0])
+            if not evaluate(network, examples, chosen, self._room(X, dtype), answers):
+                refuse_bad_cells(lesson.features, dtype)
+            return answers
 
-        def write_block(X: Any, block_results: np.ndarray) -> None:
-            block_results[:] = finish(self._run(X)[0])
+        parts = run_each(measure_block, self._blocks(lesson.features, dtype, lesson.chosen.mean()), threads)
+        return Answers(*map(np.concatenate, zip(*parts, strict=True)))
 
-        Rows(self.features, (results,), self.threads).each(write_block, self.effort)
-        return results
+    def network(self, question: Question) -> FittedNetwork:
+        activation, link, _ = question
+        if link not in LINKS:
+            raise ValueError(f"out_activation_ must be one of {list(LINKS)}. Got {link!r} instead.")
+        spare = -len(self.coefs) % LAYERS_PER_COMPILATION
+        coefs, intercepts = ((*arrays, *arrays[:1] * spare) for arrays in (self.coefs, self.intercepts))
+        return FittedNetwork(len(self.coefs), coefs, intercepts, ACTIVATIONS[activation], LINKS[link])
 
-    def measure(self, targets: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The outputs and the loss of each row that the mask chooses, from a table already checked."""
+    def arguments(self, network: FittedNetwork, X: Any, answer: np.ndarray, dtype: np.dtype) -> tuple:
+        """For the kernel to fill `answer`, with outputs or choices."""
+        no_matrix, no_vector = np.empty((0, 0), dtype), np.empty(0, dtype)
+        answers = (
+            Answers(answer, NO_ROWS, no_vector) if answer.ndim == 2 else Answers(no_matrix, answer, no_vector)
+        )
+        is_readable = isinstance(X, np.ndarray) and X.dtype == dtype
+        examples = Examples(X if is_readable else as_rows(X, dtype), no_matrix, no_vector)
+        return network, examples, NO_ROWS, self._room(X, dtype), answers
 
-        def measure_block(X: Any, block_targets: np.ndarray, block_chosen: np.ndarray) -> tuple:
-            return self._run(X[block_chosen], block_targets[block_chosen])
+    def _room(self, X: Any, dtype: np.dtype) -> Room:
+        lanes = lane_count(dtype)
+        widest = round_up(max(self.sizes[0 if isinstance(X, np.ndarray) else 1 :]), ROW_VECTORS * lanes)
+        slice_rows = max(1, min(X.shape[0], TILE_VECTORS * lanes))
+        shapes = (
+            (2 * widest, round_up(slice_rows, lanes)),
+            (1 + slice_rows, widest),
+            (3 * self.sizes[-1] + 1, lanes),
+        )
+        units, rows, sheet = aligned_buffers(dtype, *shapes)
+        return Room(units.reshape(2, widest, -1), rows[1:], rows[0], np.empty(widest, np.intp), sheet)
 
-        effort = self.effort * chosen.mean()
-        parts = Rows(self.features, (targets, chosen), self.threads).each(measure_block, effort)
-        outputs, losses = map(np.concatenate, zip(*parts, strict=True))
-        return outputs, losses
-
-    def _run(self, X: Any, targets: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-        layout, n_rows = self.layout, X.shape[0]
-        outputs = np.empty((n_rows, layout.layers[-1].outputs), layout.dtype)
-        losses = np.empty(0 if targets is None else n_rows, layout.dtype)
-        examples = Examples(as_rows(X, layout.dtype), outputs if targets is None else targets, losses[:0])
-        units_shape = min(round_up(n_rows + 1, TILE_ROWS), SLICE_ROWS), layout.unit_columns
-        room = Room(*aligned_buffers(layout.dtype, units_shape, layout.sheet_shape, layout.panel_shape))
-        if not evaluate(self.network, examples, np.arange(n_rows), room, outputs, losses):
-            refuse_bad_cells(self.features, layout.dtype)
-        return outputs, losses
+    def _blocks(self, features: Features, dtype: np.dtype, share: float = 1) -> list[slice]:
+        """Whole slices of rows, of which that `share` is to be run."""
+        lanes, cells = lane_count(dtype), features.cells_per_row
+        products = cells * self.sizes[1] + self.later_products
+        work, step = cells + products / (VECTOR_PRODUCTS_PER_CELL_READ * lanes), TILE_VECTORS * lanes
+        blocks = split_rows(-(-features.n_rows // step), step * share * work, step * cells)
+        return [slice(step * block.start, min(step * block.stop, features.n_rows)) for block in blocks]
 
 
-@lru_cache(maxsize=16)
-def _checked_layout(shapes: tuple, n_columns: int, dtype: np.dtype, is_sparse: bool) -> Layout:
-    """The kernel trusts the shapes, and users may have assigned weights of their own."""
-    sizes = (n_columns, *(shape[-1] for shape in shapes[: len(shapes) // 2]))
-    require_shapes(list(shapes), sizes, "coefs_ and intercepts_")
-    return layout_for(sizes, dtype, is_sparse)
+class OneRow:
+    """The kernel, bound to the buffers for one row and its answer."""
+
+    def __init__(self, evaluator: Evaluator, question: Question, dtype: np.dtype) -> None:
+        self.X, self.result = np.empty((1, evaluator.sizes[0]), dtype), _blank(1, question[2], dtype)
+        self.run = bind(
+            evaluate, *evaluator.arguments(evaluator.network(question), self.X, self.result, dtype)
+        )
+
+    def answer(self, features: Features) -> np.ndarray:
+        self.X[...] = features.values
+        if not self.run():
+            refuse_bad_cells(features, self.X.dtype)
+        return self.result.copy()
+
+
+def _blank(n_rows: int, width: int, dtype: np.dtype, make: Callable = np.empty) -> np.ndarray:
+    return make(n_rows, np.intp) if width == CHOICE else make((n_rows, width), dtype)

@@ -63,8 +63,6 @@ class Layout:
         self.unit_columns = spaced(last.target + last.padded_outputs, dtype)
         self.delta_columns = spaced(last.delta + last.padded_outputs, dtype)
         self.sheet_shape = (3 * last.padded_outputs + 1, lane_count(dtype))
-        dense_inputs = sizes[1:-1] if sparse_input else sizes[:-1]
-        self.panel_shape = (1 + max(dense_inputs, default=0), self.weights_shape[1])
         self.later_products = sum(layer.inputs * layer.padded_outputs for layer in self.layers[1:])
 
     def _panels(self) -> Iterator[tuple[int, int, slice]]:

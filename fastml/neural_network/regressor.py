@@ -64,9 +64,8 @@ class MLPRegressor(RegressorMixin, MLP):
     def predict(self, X: Any) -> np.ndarray:
         """A number for each row or, after a fit to several outputs, a row of them."""
         self._require_fitted()
-        if self.n_outputs_ == 1:
-            return self._outputs(X, None, np.ravel)
-        return self._outputs(X, None, np.asarray, (self.n_outputs_,))
+        outputs = self._outputs(X, None, self.n_outputs_)
+        return outputs if self.n_outputs_ > 1 else outputs.ravel()
 
     def _new_task(self, y: np.ndarray, request: Request) -> Task:
         return Numbers(count_columns(y), LINK_OF_LOSS[self.loss])

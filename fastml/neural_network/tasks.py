@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml.inputs import encode_labels, read_numbers
+from fastml.kernels.network.evaluating import Answers
 
 
 class Classes(NamedTuple):
@@ -23,14 +24,9 @@ class Classes(NamedTuple):
             raise ValueError(f"`y` has classes not in `self.classes_`: {unknown} are not in {self.classes}.")
         return np.array([position_of[label] for label in found.tolist()])[codes, None]
 
-    def choose(self, outputs: np.ndarray) -> np.ndarray:
-        """Each row's position in `classes`, from its probabilities."""
-        if self.n_outputs > 1:
-            return outputs.argmax(axis=1)
-        return (outputs[:, 0] > 0.5) * (len(self.classes) - 1)
-
-    def score(self, outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray | None) -> float:
-        return float(np.average(self.choose(outputs) == targets[:, 0], weights=weights))
+    def score(self, answers: Answers, targets: np.ndarray, weights: np.ndarray | None) -> float:
+        choices = np.minimum(answers.choices, len(self.classes) - 1)  # a lone class has an output too
+        return float(np.average(choices == targets[:, 0], weights=weights))
 
 
 class Labels(NamedTuple):
@@ -45,8 +41,8 @@ class Labels(NamedTuple):
             raise ValueError("Multioutput target data is not supported: a 2d y must hold only 0 and 1.")
         return y
 
-    def score(self, outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray | None) -> float:
-        return float(np.average(((outputs > 0.5) == targets).all(axis=1), weights=weights))
+    def score(self, answers: Answers, targets: np.ndarray, weights: np.ndarray | None) -> float:
+        return float(np.average(((answers.outputs > 0.5) == targets).all(axis=1), weights=weights))
 
 
 class Numbers(NamedTuple):
@@ -60,10 +56,10 @@ class Numbers(NamedTuple):
             raise ValueError("loss='poisson' needs a y with no negative value.")
         return numbers
 
-    def score(self, outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray | None) -> float:
+    def score(self, answers: Answers, targets: np.ndarray, weights: np.ndarray | None) -> float:
         """R², averaged over the outputs. As in scikit-learn, a constant one scores 1 if exact, else 0."""
         y = targets.astype(float)
-        error = np.average((y - outputs) ** 2, axis=0, weights=weights)
+        error = np.average((y - answers.outputs) ** 2, axis=0, weights=weights)
         spread = np.average((y - np.average(y, axis=0, weights=weights)) ** 2, axis=0, weights=weights)
         return float(np.mean(np.where(spread > 0, 1 - error / np.where(spread > 0, spread, 1), error == 0)))
 

@@ -34,9 +34,9 @@ def hold_out(lesson: Lesson, task: Task, fraction: float, seed: int) -> tuple[Le
 
 def assess(model: Model, lesson: Lesson, task: Task, threads: int) -> tuple[float, float]:
     """The unpenalised loss and the score on the lesson's chosen rows."""
-    evaluator = Evaluator(model, lesson.features, lesson.targets.dtype, threads)
-    outputs, losses = evaluator.measure(lesson.targets, lesson.chosen)
+    evaluator = Evaluator(model.weights, lesson.features.n_columns, task.n_outputs)
+    answers = evaluator.measure(lesson, model.activation, model.link, threads)
     weights = None if lesson.weights is None else lesson.weights[lesson.chosen]
     with np.errstate(over="ignore", invalid="ignore"):  # divergence is reported by the training loss
-        loss = model.loss_factor * float(np.average(losses.astype(float), weights=weights))
-        return loss, task.score(outputs, lesson.targets[lesson.chosen], weights)
+        loss = model.loss_factor * float(np.average(answers.losses.astype(float), weights=weights))
+        return loss, task.score(answers, lesson.targets[lesson.chosen], weights)

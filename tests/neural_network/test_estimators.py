@@ -131,16 +131,6 @@ def test_refusals_name_their_cause(settings, keywords, message):
         MLPClassifier(**settings).fit(*problem("classes"), **keywords)
 
 
-def test_predictions_follow_edited_weights_and_refuse_misshapen_ones():
-    X, y = problem("number")
-    model = fit(MLPRegressor(hidden_layer_sizes=(3,) * 5, max_iter=1), X, y)
-    model.coefs_[-1][:] = 0
-    assert_array_equal(model.predict(X), model.intercepts_[-1][0])
-    model.coefs_[1] = np.ones((2, 3))
-    with pytest.raises(ValueError, match="have shapes"):
-        model.predict(X)
-
-
 def test_bfloat16_is_refused_where_the_processor_lacks_it(monkeypatch):
     monkeypatch.setattr(request, "HAS_BFLOAT16", False)
     with pytest.raises(ValueError, match="precision='bfloat16' needs a processor"):

@@ -1,7 +1,7 @@
-"""The kernel that gives a network's outputs and losses.
+"""The kernel that gives a fitted network's outputs, choices of class and losses.
 
-It reads the weights where the user sees them and packs each panel as it comes to it, so a call has nothing
-to set up, and no copy can go stale.
+Examples are taken as many at a time as a tile is wide, each in a column. A few examples, and sparse ones in
+the first layer, go row by row instead, which skips the weights of every input that is zero.
 """
 
 from typing import Any, NamedTuple
@@ -9,29 +9,35 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml.kernels.compiling import kernel
+from fastml.kernels.csr import SparseRows
 from fastml.kernels.network.activations import Activation
-from fastml.kernels.network.forward import PanelWeights, each_sheet, forward_layer, gather
-from fastml.kernels.network.layout import Panel, Slice, layer_at
-from fastml.kernels.network.outputs import Examples, compare
-from fastml.kernels.network.products import Operands
+from fastml.kernels.network.fitted import FittedLayer, run_on_columns, run_on_row
+from fastml.kernels.network.outputs import Examples, OutputSheet, apply_link, compare, likeliest, sheet_in
 from fastml.kernels.tile import copy_transposed
 from fastml.kernels.vector import (
     Array,
     Block,
+    fma,
     formula,
+    load,
     load_clipped,
+    minimum,
+    repeat,
     span,
     store,
     store_clipped,
+    total,
     when,
     width,
     zeros,
 )
 from fastml.kernels.vector.machine import flush_subnormals, set_float_mode
 
+FEW_ROWS = 3
+
 
 class FittedNetwork(NamedTuple):
-    layers: Any
+    n_layers: Any
     coefs: Any  # a tuple of matrices in C order; entries beyond the layers are not read
     intercepts: Any
     activation: Activation
@@ -41,66 +47,160 @@ class FittedNetwork(NamedTuple):
 class Room(NamedTuple):
     """Work space, which need not be cleared."""
 
-    units: Any
+    units: Any  # two matrices, which layers read and write in turn, with a column for each example
+    rows: Any  # a row for each example
+    nonzeros: Any  # of one of those rows
+    positions: Any
     sheet: Any
-    panel: Any
+
+
+class Answers(NamedTuple):
+    """Each has an entry for each example, or is empty if it is not wanted."""
+
+    outputs: Any  # a spare first column gets one minus the single output
+    choices: Any  # the likeliest class
+    losses: Any
 
 
 @kernel
 def evaluate(
-    network: FittedNetwork,
-    examples: Examples,
-    rows: np.ndarray,
-    room: Room,
-    outputs: np.ndarray,
-    losses: np.ndarray,
+    network: FittedNetwork, examples: Examples, rows: np.ndarray, room: Room, answers: Answers
 ) -> bool:
-    """Write the outputs for those rows and, unless `losses` is empty, their weighted losses.
-
-    Works on as many rows at a time as there are units for. Returns whether every cell read was finite.
-    """
-    caller_mode, flaws, slice_rows = flush_subnormals(), 0.0, room.units.shape[0]
-    for start in range(0, rows.shape[0], slice_rows):
-        own = slice(start, start + slice_rows)
-        flaws += gather(examples.X, rows[own], network.layers, room.units)
-        for number in range(network.layers.shape[0]):
-            coefs, intercepts = network.coefs[number], network.intercepts[number]
-            _run_layer(network, number, coefs, intercepts, examples.X, rows[own], room)
-        _finish(network, examples, rows[own], room, outputs[own], losses[own])
+    """Returns whether every dense cell was finite. Only the losses need targets, and `rows` to find them."""
+    caller_mode, flaws, X, n_rows = flush_subnormals(), 0.0, examples.X, _count_rows(examples.X)
+    for start in range(0, n_rows, room.rows.shape[0]):
+        count = minimum(room.rows.shape[0], n_rows - start)
+        by_rows = network.n_layers if count <= FEW_ROWS else _count_sparse_layers(X)
+        flaws += _fetch(X, start, count, by_rows, room)
+        for number in range(network.n_layers):
+            _run_layer(
+                network,
+                number,
+                network.coefs[number],
+                network.intercepts[number],
+                X,
+                start,
+                count,
+                by_rows,
+                room,
+            )
+        _answer(
+            network, network.coefs[network.n_layers - 1].shape[1], examples, rows, start, count, room, answers
+        )
     set_float_mode(caller_mode)
     return flaws == 0
 
 
 @formula
-def _run_layer(
-    network: FittedNetwork, number: Block, coefs: Array, intercepts: Array, X: Any, rows: Array, room: Room
-) -> None:
-    layer, part, like = (
-        layer_at(network.layers, number),
-        Slice(X, rows, room.units[: rows.shape[0]]),
-        zeros(room.panel),
-    )
-
-    def weights_of(panel: Panel, n_rows: Block) -> PanelWeights:
-        weights = PanelWeights(intercepts[panel.column :], coefs[:, panel.column :], room.panel[:n_rows])
-        for column in span(0, panel.width, width(like)):
-            store(room.panel, (0, column), load_clipped(like, weights.biases, column))
-        for row in span(1, n_rows):
-            for column in span(0, panel.width, width(like)):
-                store(room.panel, (row, column), load_clipped(like, weights.coefs[row - 1], column))
-        return weights
-
-    for row in span(0, rows.shape[0]):
-        room.units[row, layer.source] = 1
-    is_hidden = network.layers.shape[0] - 1 > number
-    forward_layer(layer, network.activation, is_hidden, weights_of, part, Operands(None, None))
+def _count_rows(X: Any) -> Block:
+    return X.starts.shape[0] - 1 if isinstance(X, SparseRows) else X.shape[0]
 
 
 @formula
-def _finish(
-    network: FittedNetwork, examples: Examples, rows: Array, room: Room, outputs: Array, losses: Array
+def _count_sparse_layers(X: Any) -> int:
+    return int(isinstance(X, SparseRows))
+
+
+def _inputs_of(number: Any, count: Block, room: Room) -> Array:
+    lanes = width(zeros(room.units))
+    return room.units[number & 1][:, : (count + lanes - 1) // lanes * lanes]
+
+
+@formula
+def _fetch(X: Any, start: Block, count: Block, by_rows: Block, room: Room) -> Block:
+    """Copy dense rows to where the first layer reads. Returns 0, or NaN if any cell is not finite."""
+    like = zeros(room.units)
+    if isinstance(X, SparseRows):
+        return total(like)
+    some, inputs = X[start : start + count], _inputs_of(0, count, room)[: X.shape[1]]
+    with when(X.strides[1] == X.dtype.itemsize):
+        copy_transposed(some, inputs)
+    with when(X.strides[1] != X.dtype.itemsize):
+        for column in span(0, X.shape[1]):
+            for row in span(0, count, width(like)):
+                store(inputs, (column, row), load_clipped(like, some.T[column], row))
+    with when(by_rows > 0):
+        for row in span(0, count):
+            for column in span(0, X.shape[1]):
+                room.rows[row, column] = some[row, column]
+
+    def check_input(column: Block, flaws: Block) -> Block:
+        def check(vector: Block, found: Block) -> Block:
+            return fma(load(like, inputs, (column, vector * width(like))), 0, found)
+
+        return flaws + repeat(inputs.shape[1] // width(like), check, like)
+
+    return total(repeat(X.shape[1], check_input, like))
+
+
+@formula
+def _run_layer(
+    network: FittedNetwork,
+    number: Block,
+    coefs: Array,
+    intercepts: Array,
+    X: Any,
+    start: Block,
+    count: Block,
+    by_rows: Block,
+    room: Room,
 ) -> None:
-    for some, sheet in each_sheet(network.layers, network.link, room.units[: rows.shape[0]], room.sheet):
-        copy_transposed(sheet.outputs, outputs[some])
-        with when(losses.shape[0] > 0):
-            store_clipped(losses[some], 0, compare(network.link, examples, rows[some], sheet))
+    layer = FittedLayer(coefs, intercepts, network.activation, number < network.n_layers - 1)
+    outputs = _inputs_of(number + 1, count, room)
+    with when(number >= by_rows):
+        run_on_columns(layer, _inputs_of(number, count, room), outputs)
+    with when(number < by_rows):
+        reads_sparse = (number == 0) & isinstance(X, SparseRows)
+        for row in span(0, count):
+            if isinstance(X, SparseRows):
+                with when(reads_sparse):
+                    run_on_row(layer, *X.stored(start + row), room.rows[row : row + 1])
+            with when(~reads_sparse):
+                run_on_row(
+                    layer, *_nonzeros(room.rows[row, : coefs.shape[0]], room), room.rows[row : row + 1]
+                )
+    with when(number + 1 == by_rows):
+        copy_transposed(room.rows[:count], outputs[: coefs.shape[1]])
+
+
+def _nonzeros(row: Array, room: Room) -> tuple[Array, Array]:
+    def keep(position: Block, count: Block) -> Block:
+        room.positions[count], room.nonzeros[count] = position, row[position]
+        return count + (row[position] != 0)
+
+    count = repeat(row.shape[0], keep, 0 * row.shape[0])
+    return room.positions[:count], room.nonzeros[:count]
+
+
+@formula
+def _answer(
+    network: FittedNetwork,
+    n_outputs: Block,
+    examples: Examples,
+    rows: Array,
+    start: Block,
+    count: Block,
+    room: Room,
+    answers: Answers,
+) -> None:
+    scores, lanes = _inputs_of(network.n_layers, count, room)[:n_outputs], width(zeros(room.units))
+    for first in span(0, count, lanes):
+        some = slice(start + first, start + minimum(first + lanes, count))
+        sheet = sheet_in(room.sheet, n_outputs, n_outputs)._replace(scores=scores[:, first : first + lanes])
+        apply_link(network.link, sheet)
+        with when(answers.outputs.shape[0] > 0):
+            _write_outputs(sheet, answers.outputs[some])
+        with when(answers.choices.shape[0] > 0):
+            store_clipped(answers.choices[some], 0, likeliest(sheet))
+        with when(answers.losses.shape[0] > 0):
+            store_clipped(answers.losses[some], 0, compare(network.link, examples, rows[some], sheet))
+
+
+def _write_outputs(sheet: OutputSheet, outputs: Array) -> None:
+    is_single = sheet.outputs.shape[0] == 1
+    with when(~is_single):
+        copy_transposed(sheet.outputs, outputs)
+    with when(is_single):
+        for row in span(0, outputs.shape[0]):
+            outputs[row, 0] = 1 - sheet.outputs[0, row]
+            outputs[row, outputs.shape[1] - 1] = sheet.outputs[0, row]

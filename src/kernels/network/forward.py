@@ -1,15 +1,14 @@
-"""The forward pass, for a few dozen rows at a time."""
+"""The forward pass of training, for a few dozen rows at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from fastml.kernels.csr import SparseRows
-from fastml.kernels.network.activations import Activation, Dropout, bend, drop, rectify
+from fastml.kernels.network.activations import Dropout, bend, drop, rectify
 from fastml.kernels.network.layout import (
     Layer,
     Network,
-    Panel,
     Slice,
     each_panel,
     each_tile,
@@ -69,61 +68,37 @@ def gather(X: Any, rows: Array, layers: Array, units: Array) -> Any:
     return total(repeat(rows.shape[0], copy_row, like))
 
 
-class PanelWeights(NamedTuple):
-    """A panel's weights, for sparse rows to read where they are and for the tile to read packed."""
+def forward(network: Network, part: Slice, operands: Operands, dropout: Dropout) -> None:
+    """aˡ⁺¹ = g([1, aˡ] Wˡ), with no g for the last layer."""
+    n_layers = network.layers.shape[0]
+    for number in span(0, n_layers):
+        layer, is_hidden = layer_at(network.layers, number), number < n_layers - 1
+        _multiply_layer(network.weights, layer, where(is_hidden, network.activation.slope, 1), part, operands)
+        with when(is_hidden):
+            bend(network.activation, outputs_of(layer, part.units))
+            drop(dropout, layer.delta, outputs_of(layer, part.units))
 
-    biases: Array
-    coefs: Array
-    packed: Array
-    fetch_next: Callable[[Block, Block], None] | None = None
 
-
-def forward_layer(
-    layer: Layer,
-    activation: Activation,
-    is_hidden: Block,
-    weights_of: Callable[[Panel, Block], PanelWeights],
-    part: Slice,
-    operands: Operands,
-) -> None:
-    """aˡ⁺¹ = g([1, aˡ] Wˡ), with no g for the last layer. `weights_of(panel, n)` packs the first n rows."""
-    slope, is_sparse = where(is_hidden, activation.slope, 1), reads_sparse(layer, part)
+def _multiply_layer(weights: Array, layer: Layer, slope: Block, part: Slice, operands: Operands) -> None:
+    is_sparse = reads_sparse(layer, part)
     dense_inputs = where(is_sparse, 0, 1 + layer.inputs)
     inputs = paired(inputs_of(layer, part.units)[:, :dense_inputs], 1, operands.left)
     outputs = outputs_of(layer, part.units)
 
     for panel in each_panel(layer):
-        weights = weights_of(panel, dense_inputs)
-        right = paired(weights.packed, 0, operands.right)
+        stacked = weights[panel.first_row :]
+        right = paired(stacked[:dense_inputs, : panel.width], 0, operands.right)
         for zero, row in each_tile(part.rows.shape[0], panel.width, outputs):
-            fetch = weights.fetch_next and partial(weights.fetch_next, row // TILE_ROWS * right.shape[0])
+            fetch = partial(_fetch_panel, stacked[layer.panel_rows :], row // TILE_ROWS * right.shape[0])
             dense = partial(operands.multiply, zero, inputs, right, row, fetch)
-            sparse = partial(multiply_sparse, zero, part.X, part.rows[row:], weights.biases, weights.coefs)
+            sparse = partial(multiply_sparse, zero, part.X, part.rows[row:], stacked)
             z = branch(is_sparse, sparse, dense) if isinstance(part.X, SparseRows) else dense()
             store(outputs, (row, panel.column), rectify(z, slope))
-    with when(is_hidden):
-        bend(activation, outputs)
 
 
-def forward(network: Network, part: Slice, operands: Operands, dropout: Dropout) -> None:
-    """The forward pass of training, on packed weights."""
-
-    def weights_of(panel: Panel, n_rows: Block) -> PanelWeights:
-        stacked = network.weights[panel.first_row :]
-        following = stacked[layer.panel_rows :]
-
-        def fetch_next(done: Block, k: Block) -> None:
-            """Another core may have just changed the next panel. Eight tiles fetch all of it."""
-            prefetch(following, (0, (done + k) * (stacked.shape[1] // 8)))
-
-        return PanelWeights(stacked[0], stacked[1:], stacked[:n_rows, : panel.width], fetch_next)
-
-    n_layers = network.layers.shape[0]
-    for number in span(0, n_layers):
-        layer, is_hidden = layer_at(network.layers, number), number < n_layers - 1
-        forward_layer(layer, network.activation, is_hidden, weights_of, part, operands)
-        with when(is_hidden):
-            drop(dropout, layer.delta, outputs_of(layer, part.units))
+def _fetch_panel(following: Array, done: Block, k: Block) -> None:
+    """Another core may have just changed the next panel. Eight tiles fetch all of it."""
+    prefetch(following, (0, (done + k) * (following.shape[1] // 8)))
 
 
 def each_sheet(layers: Array, link: Block, units: Array, space: Array) -> Iterator[tuple[slice, OutputSheet]]:

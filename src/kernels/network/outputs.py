@@ -81,12 +81,36 @@ def apply_link(link: Block, sheet: OutputSheet) -> None:
         for k in span(0, n_outputs):
             store(sheet.outputs, (k, 0), transform(k, score(k)))
     with when(link == SOFTMAX):
-        peak = repeat(n_outputs, lambda k, highest: maximum(score(k), highest), full(like, -np.inf))
+        peak = _highest_score(sheet)
         total = repeat(n_outputs, add_power, like)
         inverse, logarithm = 1 / total, log(total)
         for k in span(0, n_outputs):
             store(sheet.outputs, (k, 0), load(like, sheet.outputs, (k, 0)) * inverse)
             store(sheet.scores, (k, 0), score(k) - peak - logarithm)
+
+
+def likeliest(sheet: OutputSheet) -> Block:
+    """Each example's class: the first with the highest score or, from one output, whether it exceeds ½."""
+    like, last = zeros(sheet.scores), sheet.scores.shape[0] - 1
+
+    def first_highest() -> Block:
+        peak = _highest_score(sheet)
+        return repeat(
+            last + 1,
+            lambda k, best: where(load(like, sheet.scores, (last - k, 0)) == peak, last - k, best),
+            like,
+        )
+
+    return branch(
+        last > 0, first_highest, lambda: where(load(like, sheet.outputs, (0, 0)) > 0.5, like + 1, 0)
+    )
+
+
+def _highest_score(sheet: OutputSheet) -> Block:
+    like = full(zeros(sheet.scores), -np.inf)
+    return repeat(
+        sheet.scores.shape[0], lambda k, peak: maximum(load(like, sheet.scores, (k, 0)), peak), like
+    )
 
 
 def compare(link: Block, examples: Examples, rows: Array, sheet: OutputSheet) -> Block:

@@ -56,17 +56,17 @@ def paired(matrix: Array, axis: int, room: Array | None) -> Array:
     return pairs
 
 
-def multiply_sparse(tile: Block, X: SparseRows, rows: Array, biases: Array, coefs: Array) -> Block:
-    """X[rows[:height]] @ coefs + biases."""
+def multiply_sparse(tile: Block, X: SparseRows, rows: Array, panel: Array) -> Block:
+    """[1, X[rows[:height]]] @ panel."""
     like = next(tile.each_row())
 
     def product(row: Block) -> Block:
         columns, cells = X.stored(row)
 
         def add_entry(k: Block, total: Block) -> Block:
-            return fma(cells[k], load_clipped(like, coefs[columns[k]], 0), total)
+            return fma(cells[k], load(like, panel, (columns[k] + 1, 0)), total)
 
-        return repeat(cells.shape[0], add_entry, load_clipped(like, biases, 0))
+        return repeat(cells.shape[0], add_entry, load(like, panel, (0, 0)))
 
     return stack([product(rows[minimum(r, rows.shape[0] - 1)]) for r in range(tile.rows)])
 
