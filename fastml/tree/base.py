@@ -28,7 +28,6 @@ CATEGORICAL_FEATURES = one_of("from_dtype") | SEQUENCE | NONE
 class TreeEstimator(Estimator):
     """`check_input` is accepted for scikit-learn's sake: input is always checked, at no cost to speak of."""
 
-    __metadata_request__fit = {"check_input": metadata_routing.UNUSED}
     __metadata_request__predict = {"check_input": metadata_routing.UNUSED}
     __metadata_request__predict_proba = {"check_input": metadata_routing.UNUSED}
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import is_classifier
 from sklearn.model_selection import check_cv
-from sklearn.utils import Bunch, Tags, check_random_state
+from sklearn.utils import Bunch, Tags, check_random_state, metadata_routing
 
 from fastml.parameters import N_JOBS, NONE, SEED, Rule, integer, number, one_of
 from fastml.tree import pruning
@@ -103,6 +103,8 @@ ATTRIBUTES = """tree_ : Tree
 
 class CartEstimator(TreeEstimator):
     """A subclass reads the target, and says what a held-out row loses at a node."""
+
+    __metadata_request__fit = {"check_input": metadata_routing.UNUSED}
 
     criterion: str
     splitter: str
