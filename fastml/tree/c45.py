@@ -141,7 +141,9 @@ class C45Classifier(TreeClassifier):
         pruner.prune(self.confidence, -NormalDist().inv_cdf(self.confidence), self.subtree_raising)
         records = Records(*pruner.take_records())
         origins = records.tests["row_below"]  # here, the node of the grown tree that had the test
-        return assemble(records, nodes.threshold[origins], table, fractional=True)
+        return assemble(
+            records, np.column_stack([nodes.threshold, nodes.gap])[origins], table, fractional=True
+        )
 
 
 def _as_cases(sample: Sample) -> Sample:

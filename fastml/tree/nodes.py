@@ -25,6 +25,7 @@ class Nodes(NamedTuple):
     impurity: np.ndarray
     column: np.ndarray  # NONE at a leaf
     threshold: np.ndarray  # values up to this go to the first child; NaN unless the column is numeric
+    gap: np.ndarray  # (nodes, 2): the training values on either side of a finite threshold
     saw_missing: np.ndarray  # whether `missing_child` was learnt from training rows
     missing_child: np.ndarray  # NONE if a missing value goes to every child
     unseen_child: np.ndarray  # for a category with no route; NONE if its row stops here
@@ -62,7 +63,7 @@ def owners(bounds: np.ndarray) -> np.ndarray:
 def place_thresholds(
     tests: np.ndarray, table: Table, common_values: np.ndarray, shares: float | np.ndarray
 ) -> np.ndarray:
-    """Thresholds that lie these shares of the way from the value below each cut to the value above."""
+    """For each cut: a threshold these shares of the way from the value below to the one above, and those."""
     columns = tests["column"]
 
     def values_of(rows: np.ndarray) -> np.ndarray:
@@ -72,11 +73,11 @@ def place_thresholds(
     between = below * (1 - shares) + above * shares
     is_inside = (below <= between) & (between < above)  # not if the two are adjacent floats
     between = np.where(is_inside, between, below)
-    return np.where(tests["row_above"] == NO_VALUE, np.inf, between)
+    return np.array([np.where(tests["row_above"] == NO_VALUE, np.inf, between), below, above]).T
 
 
-def assemble(records: Records, thresholds: np.ndarray, table: Table, fractional: bool) -> Nodes:
-    """Put the records in preorder. `thresholds` has one for each test.
+def assemble(records: Records, cuts: np.ndarray, table: Table, fractional: bool) -> Nodes:
+    """Put the records in preorder. `cuts` has each test's threshold, then its gap.
 
     What training did not settle goes to the heaviest child, the last of equals; in a `fractional` tree,
     a missing value goes to all children and an unseen category to none.
@@ -98,7 +99,7 @@ def assemble(records: Records, thresholds: np.ndarray, table: Table, fractional:
 
     def spread(values: np.ndarray, elsewhere: float, dtype: type = np.int32) -> np.ndarray:
         """From one value for each test to one for each node."""
-        result: np.ndarray = np.full(len(parent), elsewhere, dtype)
+        result: np.ndarray = np.full((len(parent), *values.shape[1:]), elsewhere, dtype)
         result[tested] = values
         return result
 
@@ -115,7 +116,8 @@ def assemble(records: Records, thresholds: np.ndarray, table: Table, fractional:
         weight,
         impurity,
         column=spread(tests["column"], NONE),
-        threshold=spread(np.where(n_routes > 0, np.nan, thresholds), np.nan, np.float64),
+        threshold=spread(np.where(n_routes > 0, np.nan, cuts[:, 0]), np.nan, np.float64),
+        gap=spread(cuts[:, 1:], np.nan, np.float64),
         saw_missing=spread(is_learnt, False, bool),
         missing_child=missing_child,
         unseen_child=fallback,
@@ -152,6 +154,7 @@ def cut_at(nodes: Nodes, kept: np.ndarray, is_leaf: np.ndarray) -> Nodes:
         impurity=nodes.impurity[kept],
         column=np.where(tests, nodes.column[kept], NONE),
         threshold=np.where(tests, nodes.threshold[kept], np.nan),
+        gap=nodes.gap[kept],
         saw_missing=nodes.saw_missing[kept] & tests,
         missing_child=np.where(tests, number[nodes.missing_child[kept]], NONE),
         unseen_child=np.where(tests, number[nodes.unseen_child[kept]], NONE),
