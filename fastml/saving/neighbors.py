@@ -1,0 +1,101 @@
+"""Nearest neighbours: the training rows and their targets. The index is made afresh from them."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastml.inputs import read_features
+from fastml.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from fastml.neighbors.classifier import Labels, Outputs
+from fastml.neighbors.index import Index
+from fastml.neighbors.regressor import Values
+from fastml.parameters import NONE
+from fastml.saving.fields import (
+    CLASSES,
+    CV_RESULTS,
+    FLOATS,
+    RECORD,
+    TEXT,
+    Fields,
+    array,
+    count,
+    list_of,
+    present,
+    require,
+    within,
+)
+
+CELL_TYPES = (*FLOATS, *(f"{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)), np.float16, bool)
+MOST_SPARSE_COLUMNS = 1 << 26  # empty ones take no room in the file, but do in a search
+
+
+def describe(model: Any) -> dict[str, Any]:
+    if not isinstance(model.index_, Index):
+        raise TypeError("it was fitted on a Dask collection, which it goes on reading and does not hold")
+    X = model.index_.route.X
+    fitted = {"metric": model.effective_metric_, "metric_params": model.effective_metric_params_}
+    if sparse.issparse(X):
+        fitted["sparse_rows"] = {"bounds": X.indptr.astype(np.int64), "column": X.indices, "value": X.data}
+    else:
+        fitted["rows"] = X
+    if isinstance(model, KNeighborsClassifier):
+        fitted["classes"] = [output.classes for output in model.targets_.labels]
+        fitted["labels"] = [output.codes for output in model.targets_.labels]
+    elif isinstance(model, KNeighborsRegressor):
+        fitted["targets"] = model.targets_.outputs.T.reshape(-1, *model.targets_.shape)
+    else:
+        return fitted
+    k = model.n_neighbors_
+    return fitted | {"n_neighbors": k and int(k), "cv_results": vars(model).get("cv_results_")}
+
+
+def restore(model: Any, fields: Fields, n_features: int) -> dict[str, Any]:
+    if sparse_rows := fields.optional_record("sparse_rows"):
+        X = _restore_sparse_rows(sparse_rows, n_features)
+    else:
+        X = fields.take("rows", array(CELL_TYPES, None, n_features, finite=False))  # indexing checks them
+    features, attributes = read_features(X), {}
+    if isinstance(model, KNeighborsClassifier | KNeighborsRegressor):
+        restore_targets = _restore_labels if isinstance(model, KNeighborsClassifier) else _restore_values
+        attributes = restore_targets(fields, features.n_rows)
+        attributes["n_neighbors_"] = fields.take("n_neighbors", count(1) | NONE)
+        attributes |= present(cv_results_=fields.optional("cv_results", CV_RESULTS))
+
+    # The parameters may have been set since the fit, which leaves its metric as it was.
+    as_fitted = copy.copy(model)
+    as_fitted.set_params(
+        metric=fields.take("metric", TEXT), metric_params=fields.take("metric_params", RECORD), p=None
+    )
+    as_fitted._check_parameters()
+    return attributes | as_fitted._fit_index(features, attributes.get("n_neighbors_", model.n_neighbors))
+
+
+def _restore_sparse_rows(fields: Fields, n_features: int) -> sparse.csr_array:
+    require(n_features <= MOST_SPARSE_COLUMNS, f"its sparse rows have over {MOST_SPARSE_COLUMNS:,} columns")
+    values = fields.take("value", array(FLOATS, None))
+    columns = fields.take("column", array((np.int32, np.int64), len(values)))
+    bounds = fields.bounds("bounds", None, len(values))
+    require(within(columns, 0, n_features), "fitted.sparse_rows.column names a column that there is not")
+    return sparse.csr_array((values, columns, bounds.astype(columns.dtype)), (len(bounds) - 1, n_features))
+
+
+def _restore_labels(fields: Fields, n_rows: int) -> dict[str, Any]:
+    classes, codes = (
+        fields.take("classes", list_of(CLASSES)),
+        fields.take("labels", list_of(array(np.int32, n_rows))),
+    )
+    require(len(codes) == len(classes), "fitted.classes and fitted.labels must have an array for each output")
+    labels = list(map(Labels, classes, codes))
+    require(
+        all(within(each.codes, 0, len(each.classes)) for each in labels), "a label is not one of the classes"
+    )
+    is_2d = len(classes) > 1
+    return {"targets_": Outputs(labels), "outputs_2d_": is_2d, "classes_": classes if is_2d else classes[0]}
+
+
+def _restore_values(fields: Fields, n_rows: int) -> dict[str, Any]:
+    y = fields.take("targets", array(np.float64, n_rows) | array(np.float64, n_rows, None))
+    require(y.size, "fitted.targets has no outputs")
+    return {"targets_": Values(np.ascontiguousarray(y.reshape(n_rows, -1).T), y.shape[1:])}

@@ -1,0 +1,146 @@
+"""A small fitted model of every kind that the format tells apart, and all that can be asked of one."""
+
+import copy
+import dataclasses
+import warnings
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.testing import assert_array_equal
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import StratifiedKFold
+
+import fastml as f
+from fastml.neighbors.index import Index
+from fastml.tree import export_graphviz, export_text
+
+# A formula rather than a generator, since the committed files need these same rows for ever.
+CELLS = np.sin(np.arange(60 * 130) ** 2.0).round(3).reshape(60, 130)
+X, NOISE, WIDE = CELLS[:, :4].copy(), CELLS[:, 4], CELLS[:8]
+NUMBERS = X[:, 0] - 2 * X[:, 1] + NOISE
+PAIRS = np.column_stack([NUMBERS, X[:, 2] + NOISE])
+TWO = np.where(NUMBERS > 0, "sí", "否")
+THREE = np.digitize(NUMBERS, [-0.7, 0.7])
+SPARSE = sparse.csr_array(X * (abs(X) > 0.4))
+FRAME = pd.DataFrame(X, columns=["α", "b c", "高", "d"])
+HOLES = np.where(CELLS[:, 5:9] > 0.9, np.nan, X)
+MIXED = pd.DataFrame(
+    {
+        "size": HOLES[:, 0],
+        "colour": np.array(["red", "green", None, "blue", "grey"])[
+            np.digitize(X[:, 1], [-0.6, -0.1, 0.1, 0.6])
+        ],
+        "depth": X[:, 2],
+    }
+)
+SMALL = {"hidden_layer_sizes": (3,), "max_iter": 4, "random_state": 0}
+
+
+class Recipe(NamedTuple):
+    model: Any
+    X: Any
+    y: Any
+
+
+RECIPES = {
+    "least_squares": Recipe(f.LinearRegression(), FRAME, NUMBERS),
+    "least_squares_wide": Recipe(f.LinearRegression(), WIDE, NUMBERS[:8]),
+    "least_squares_gd": Recipe(f.LinearRegression(solver="gd", max_iter=5, fit_intercept=False), X, PAIRS),
+    "ridge": Recipe(f.Ridge(np.array([0.5, 2])), X.astype(np.float32), PAIRS),
+    "logistic": Recipe(f.LogisticRegression(C=np.inf), FRAME, TWO),
+    "logistic_multinomial": Recipe(f.LogisticRegression(class_weight={0: 2.0}, warm_start=True), X, THREE),
+    "network": Recipe(f.MLPClassifier(**SMALL | {"random_state": np.random.RandomState(1)}), FRAME, THREE),
+    "network_multilabel": Recipe(f.MLPClassifier(**SMALL, solver="sgd"), X, (PAIRS > 0).astype(int)),
+    "network_validated": Recipe(f.MLPClassifier(**SMALL, early_stopping=True, warm_start=True), X, TWO),
+    "network_regressor": Recipe(f.MLPRegressor(**SMALL, dropout=0.2), X.astype(np.float32), PAIRS),
+    "network_lbfgs": Recipe(f.MLPRegressor(**SMALL, solver="lbfgs"), X, NUMBERS),
+    "tree": Recipe(f.DecisionTreeClassifier(), MIXED, THREE),
+    "tree_multiway": Recipe(f.DecisionTreeClassifier(categorical_split="multiway"), MIXED, TWO),
+    "tree_outputs": Recipe(f.DecisionTreeClassifier(max_depth=4), HOLES, np.column_stack([THREE, NOISE > 0])),
+    "tree_cv": Recipe(f.DecisionTreeClassifier(ccp_alpha="cv", cv=StratifiedKFold(3)), X, TWO),
+    "tree_regressor": Recipe(f.DecisionTreeRegressor(max_depth=4), HOLES, PAIRS),
+    "c45": Recipe(f.C45Classifier(), MIXED, THREE),
+    "neighbors": Recipe(f.NearestNeighbors(p=3, metric_params={"w": [1, 2, 0.5, 1]}), X, None),
+    "neighbors_classifier": Recipe(f.KNeighborsClassifier("cv", max_neighbors=7), FRAME, TWO),
+    "neighbors_sparse": Recipe(f.KNeighborsRegressor(weights="distance"), SPARSE, PAIRS),
+}
+
+
+@cache
+def _fitted(name):
+    model, X, y = copy.deepcopy(RECIPES[name])
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return model.fit(X, y)
+
+
+def specimen(name):
+    return copy.deepcopy(_fitted(name))
+
+
+def questions(model, X, y):
+    """Everything that a user may ask of this model, by name. The last ones train it further."""
+    asked = {
+        method: lambda method=method: getattr(model, method)(X)
+        for method in ("predict", "predict_proba", "apply", "kneighbors")
+        if hasattr(model, method)
+    }
+    if hasattr(model, "tree_"):
+        asked["text"] = lambda: export_text(model, max_depth=None, show_weights=True)
+        asked["graph"] = lambda: export_graphviz(model, filled=True)
+        asked["paths"] = lambda: model.decision_path(X).indices
+        asked["importances"] = lambda: model.feature_importances_
+    if hasattr(model, "prune"):
+        asked["pruned"] = lambda: model.prune(model.ccp_alpha_ + 0.03).predict(X)
+    if hasattr(model, "kneighbors"):
+        asked["own_neighbors"] = model.kneighbors
+    if hasattr(model, "rank_"):
+        asked["singular"] = lambda: model.singular_
+    has_sums = getattr(model, "_sums_", None) is not None
+    if getattr(model, "_evidence_", None) or (has_sums and model._is_plain_):
+        asked["standard_errors"] = lambda: model.summary().std_err
+        asked["summary"] = lambda: repr(model.summary())
+    if getattr(model, "warm_start", False):
+        asked["resumed"] = lambda: model.fit(X, y).predict_proba(X)
+    elif has_sums or (hasattr(model, "coefs_") and hasattr(model, "partial_fit")):
+        answer = getattr(model, "predict_proba", model.predict)
+        asked["resumed"] = lambda: model.partial_fit(X[:40], y[:40]) and answer(X)
+    return asked
+
+
+def answers(model, X, y):
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return {name: ask() for name, ask in questions(model, X, y).items()}
+
+
+def assert_same(ours, theirs, place="model"):
+    """Equal to the bit and of one type, all the way down, private state included."""
+    is_alike = any(isinstance(ours, kind) and isinstance(theirs, kind) for kind in (float, np.ndarray))
+    assert is_alike or type(ours) is type(theirs), place
+    if isinstance(ours, np.ndarray) and ours.dtype != object:
+        assert_array_equal(ours, theirs, place, strict=True)
+    elif isinstance(ours, list | tuple | np.ndarray):
+        for position, pair in enumerate(zip(ours, theirs, strict=True)):
+            assert_same(*pair, f"{place}[{position}]")
+    elif isinstance(ours, dict):
+        assert ours.keys() == theirs.keys(), place
+        for key in ours.keys() - {"_fitted_names"}:
+            assert_same(ours[key], theirs[key], f"{place}.{key}")
+    elif (state := _state(ours)) is not None:
+        assert_same(state, _state(theirs), place)
+    else:
+        assert ours == theirs or (ours != ours and theirs != theirs), place
+
+
+def _state(value):
+    if sparse.issparse(value):
+        return value.toarray()
+    if isinstance(value, Index):
+        return value.metric, value.route.X
+    if isinstance(value, np.random.RandomState):
+        return value.get_state()
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return vars(value) if hasattr(value, "get_params") or hasattr(value, "get_n_splits") else None
