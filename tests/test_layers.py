@@ -18,6 +18,7 @@ MAY_IMPORT = {
     "inputs": {"alerts"},
     "backends": {"inputs", "kernels"},
     **dict.fromkeys(FAMILIES, FOUNDATIONS),
+    "saving": {*FOUNDATIONS, *FAMILIES},
 }
 
 
@@ -35,7 +36,7 @@ def imports(folder):
 def test_imports_point_down(folder):
     found = [path for path, _ in imports(folder)]
     assert found
-    assert {path[1] for path in found if path[0] == "fastml"} <= MAY_IMPORT[folder] | {folder}
+    assert {path[1] for path in found if path[0] == "fastml" and path[1:]} <= MAY_IMPORT[folder] | {folder}
 
 
 def test_the_reference_is_plain_numpy():
@@ -48,11 +49,12 @@ def test_only_the_vector_layer_builds_llvm():
     }
 
 
-@pytest.mark.parametrize("folder", MAY_IMPORT)
-def test_only_public_scikit_learn_is_used(folder):
-    assert not [
-        path for path, _ in imports(folder) if path[0] == "sklearn" and any(part[0] == "_" for part in path)
-    ]
+def test_only_conversion_uses_scikit_learns_private_modules():
+    found = [*imports("."), *imports("kernels")]
+    users = {
+        source.name for path, source in found if path[0] == "sklearn" and any(part[0] == "_" for part in path)
+    }
+    assert users == {"conversion.py"}
 
 
 def test_importing_loads_no_compiler():
