@@ -1,3 +1,5 @@
+import logging
+
 import numpy as np
 import pytest
 from hypothesis import settings
@@ -23,6 +25,34 @@ def data_file():
         return FOLDER / name
 
     return locate
+
+
+@pytest.fixture(scope="session")
+def workers():
+    """Two one-thread worker processes on loopback, shared by all tests."""
+    from distributed import Client
+
+    settings = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+    }
+    with Client(set_as_default=False, silence_logs=logging.CRITICAL, **settings) as client:
+        yield client
+
+
+@pytest.fixture
+def cluster(workers):
+    """Makes those workers the ones that Dask uses, for one test."""
+    with workers.as_current():
+        yield workers
+
+
+@pytest.fixture(params=["no cluster", "cluster"])
+def site(request):
+    """Runs a test both ways."""
+    return request.getfixturevalue("cluster") if request.param == "cluster" else None
 
 
 @pytest.hookimpl(tryfirst=True)

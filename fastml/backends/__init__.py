@@ -1,1 +1,1 @@
-"""Ways to run kernels: a pool of threads, and passes over blocks of rows on it."""
+"""Ways to run kernels: on threads, over blocks of rows, and over the chunks of a Dask collection."""

@@ -1,7 +1,7 @@
 """Passes over blocks of rows. A solver asks for a pass and gets a small result; it never touches a row."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -68,6 +68,14 @@ class Rows:
     def each(self, run_pass: Callable[..., Result], effort: float = 1) -> list[Result]:
         """Run a pass on every block and list the results in row order."""
         return run_each(lambda rows: self._run(run_pass, rows), self._blocks(effort), self.threads)
+
+    def each_chunk(self, task: Callable[["Rows"], Result]) -> list[Result]:
+        """Run a task where the rows are. These are one chunk; `ChunkedRows` has many."""
+        return [task(self)]
+
+    def with_alongside(self, change: Callable[..., tuple]) -> "Rows":
+        """The same X beside `change(*alongside)`, which works row by row."""
+        return replace(self, alongside=change(*self.alongside))
 
     def _blocks(self, effort: float, result_cells: float = 0) -> list[slice]:
         cells = self.features.cells_per_row

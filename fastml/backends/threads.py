@@ -2,10 +2,10 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
-from contextvars import copy_context
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import TypeVar
 
@@ -13,6 +13,8 @@ import joblib
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_share: ContextVar[int | None] = ContextVar("threads", default=None)
 
 
 @cache
@@ -30,8 +32,20 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_usable_cores.cache_clear)
 
 
+@contextmanager
+def threads_set_to(count: int) -> Iterator[None]:
+    """Overrule `n_jobs` within a task that shares the cores with others."""
+    token = _share.set(count)
+    try:
+        yield
+    finally:
+        _share.reset(token)
+
+
 def count_threads(n_jobs: int | None) -> int:
     """The threads that `n_jobs` asks for: None and -1 are all that the process may use, -2 all but one."""
+    if share := _share.get():
+        return share
     if n_jobs is not None and n_jobs > 0:
         return n_jobs
     cores = _usable_cores()

@@ -1,13 +1,20 @@
 """X: arrays, frames and sparse matrices, read in place wherever kernels can."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from fastml.inputs.frames import as_frame, column_names, frame_numbers, plain_numbers, refuse_non_numbers
+from fastml.inputs.frames import (
+    as_frame,
+    column_names,
+    frame_numbers,
+    is_chunked,
+    plain_numbers,
+    refuse_non_numbers,
+)
 from fastml.inputs.targets import is_missing
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -23,6 +30,7 @@ class Features:
 
     values: Any  # a 2-D array of any real dtype and layout, or a canonical float CSR array
     names: np.ndarray | None = None
+    first_row: int = field(default=0, kw_only=True)  # in the table that this is a chunk of
 
     @property
     def n_rows(self) -> int:
@@ -31,6 +39,11 @@ class Features:
     @property
     def n_columns(self) -> int:
         return self.values.shape[1]
+
+    @property
+    def n_cells(self) -> int:
+        """Of a sparse table, those that are stored."""
+        return self.values.size
 
     @property
     def is_sparse(self) -> bool:
@@ -69,7 +82,7 @@ class Features:
                 self._refuse_cell(start + int(where[0][0]), int(where[1][0]))
 
     def _refuse_cell(self, row: int, column: int) -> None:
-        place = f"in column {self.column_name(column)!r}, row {row}"
+        place = f"in column {self.column_name(column)!r}, row {self.first_row + row}"
         if np.isnan(self.values[row, column]):
             raise ValueError(
                 f"Input X contains NaN, {place}. Fill missing values first: "
@@ -84,6 +97,8 @@ def read_features(X: Any) -> Features:
         return Features(X)
     if (values := plain_numbers(X)) is not None:
         return Features(values, column_names(X))
+    if is_chunked(X):
+        raise ValueError("A Dask collection cannot be used here. Pass its rows in memory, with compute().")
     if sparse.issparse(X):
         return Features(_canonical_csr(X))
     if (frame := as_frame(X)) is not None:

@@ -24,6 +24,11 @@ def plain_numbers(X: Any) -> np.ndarray | None:
     return None
 
 
+def is_chunked(X: Any) -> bool:
+    """True for a Dask array, frame or series. Dask is not imported to find out."""
+    return type(X).__module__.startswith("dask.")
+
+
 def as_frame(X: Any) -> nw.DataFrame | None:
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):

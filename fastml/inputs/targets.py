@@ -1,5 +1,6 @@
 """y and sample weights."""
 
+from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
@@ -14,27 +15,39 @@ from fastml.inputs.frames import as_frame
 
 def read_target(y: Any, n_rows: int, several: bool = False) -> np.ndarray:
     """y as an array with no missing value: a vector or, if `several` outputs are allowed, a matrix."""
-    if y is None:
-        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    require_target(y)
     values = _complete_array(y, "y")
     if values.ndim == 2 and values.shape[1] == 1 and not several:
         values = flatten_column(values)
     if not 1 <= values.ndim <= 1 + several or 0 in values.shape[1:]:
         wanted = "a 1d or 2d array" if several else "a 1d array"
         raise ValueError(f"y should be {wanted}, got an array of shape {values.shape} instead.")
-    if len(values) != n_rows:
-        raise ValueError(
-            f"Found input variables with inconsistent numbers of samples: X has {n_rows}, y {len(values)}."
-        )
+    require_same_length(n_rows, len(values), "y")
     return values
 
 
+def require_target(y: Any) -> None:
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+
+
+def require_same_length(n_rows: int, length: int, name: str) -> None:
+    if length != n_rows:
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: X has {n_rows}, {name} {length}."
+        )
+
+
 def flatten_column(y: np.ndarray) -> np.ndarray:
+    warn_column_vector()
+    return y[:, 0]
+
+
+def warn_column_vector() -> None:
     warn(
         "A column-vector y was passed when a 1d array was expected. Pass y.ravel() instead.",
         DataConversionWarning,
     )
-    return y[:, 0]
 
 
 def read_numbers(values: np.ndarray, name: str = "y") -> np.ndarray:
@@ -48,7 +61,9 @@ def read_numbers(values: np.ndarray, name: str = "y") -> np.ndarray:
     return numbers
 
 
-def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+def read_weights(
+    sample_weight: Any, n_rows: int, first_row: int = 0, may_be_zero: bool = False
+) -> np.ndarray | None:
     """Weights as finite, non-negative float64, not all zero. The result may be the caller's own array."""
     if sample_weight is None:
         return None
@@ -57,10 +72,17 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     if weights.shape != (n_rows,):
         raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n_rows,)}.")
     if weights.min() < 0:
-        raise ValueError(f"Negative values in data passed to sample_weight, row {weights.argmin()}.")
-    if not weights.any():
-        raise ValueError("sample_weight must contain at least one non-zero weight.")
+        raise ValueError(
+            f"Negative values in data passed to sample_weight, row {first_row + (weights < 0).argmax()}."
+        )
+    if not may_be_zero:
+        require_some_weight(weights.any())
     return weights
+
+
+def require_some_weight(total: Any) -> None:
+    if not total:
+        raise ValueError("sample_weight must contain at least one non-zero weight.")
 
 
 def weigh_classes(
@@ -69,18 +91,25 @@ def weigh_classes(
     """Multiply row weights by `class_weight`: None, "balanced", or a dict from label to weight."""
     if class_weight is None:
         return weights
-    if isinstance(class_weight, str):
-        totals = np.bincount(codes, weights, len(classes))
-        factors = totals.sum() / (len(classes) * np.where(totals > 0, totals, np.inf))
-    else:
-        labels = classes.tolist()
-        unweighted = [label for label in labels if label not in class_weight]
-        if unweighted and not class_weight.keys() <= set(labels):  # a misspelt label, by the look of it
-            raise ValueError(f"The classes, {unweighted}, are not in class_weight")
-        factors = np.array([class_weight.get(label, 1) for label in labels], dtype=float)
-        if not (np.isfinite(factors) & (factors >= 0)).all():
-            raise ValueError(f"class_weight must be finite and not negative. Got {class_weight!r}.")
+    factors = class_factors(class_weight, classes, lambda: np.bincount(codes, weights, len(classes)))
     return read_weights(factors[codes] if weights is None else factors[codes] * weights, len(codes))
+
+
+def class_factors(
+    class_weight: Any, classes: np.ndarray, sum_weights: Callable[[], np.ndarray]
+) -> np.ndarray:
+    """Each class's factor. `sum_weights` gives their totals, which only "balanced" needs."""
+    if isinstance(class_weight, str):
+        totals = sum_weights()
+        return totals.sum() / (len(classes) * np.where(totals > 0, totals, np.inf))
+    labels = classes.tolist()
+    unweighted = [label for label in labels if label not in class_weight]
+    if unweighted and not class_weight.keys() <= set(labels):  # a misspelt label, by the look of it
+        raise ValueError(f"The classes, {unweighted}, are not in class_weight")
+    factors = np.array([class_weight.get(label, 1) for label in labels], dtype=float)
+    if not (np.isfinite(factors) & (factors >= 0)).all():
+        raise ValueError(f"class_weight must be finite and not negative. Got {class_weight!r}.")
+    return factors
 
 
 def encode_labels(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -116,7 +145,7 @@ def _continuous_labels() -> ValueError:
 
 
 def _complete_array(data: Any, name: str) -> np.ndarray:
-    values = data if type(data) is np.ndarray else _to_array(data, name)
+    values = data if type(data) is np.ndarray else to_array(data, name)
     if values.dtype.kind == "c":
         raise ValueError(f"Complex data not supported, in {name}.")
     if values.dtype.kind == "f":
@@ -126,11 +155,11 @@ def _complete_array(data: Any, name: str) -> np.ndarray:
     return values
 
 
-def _to_array(data: Any, name: str) -> np.ndarray:
+def to_array(data: Any, name: str) -> np.ndarray:
     if sparse.issparse(data):
         return data.toarray()
     if (frame := as_frame(data)) is not None:
-        return np.column_stack([_to_array(column.to_native(), name) for column in frame.iter_columns()])
+        return np.column_stack([to_array(column.to_native(), name) for column in frame.iter_columns()])
     series = nw.from_native(data, series_only=True, pass_through=True)
     if series.null_count() if isinstance(series, nw.Series) else np.ma.is_masked(data):
         raise _missing_value(name)

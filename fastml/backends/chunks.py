@@ -1,0 +1,97 @@
+"""One value for each chunk of a table, held where the chunk is: in this process, or on a cluster."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
+
+from fastml.backends.memory import Shelf
+from fastml.backends.threads import fold, run_each, threads_set_to
+
+Value = TypeVar("Value")
+Result = TypeVar("Result")
+Held: TypeAlias = Any  # a value, or a future of one: pass it to a task, or `fetch` it
+
+
+class Site(Protocol):
+    """Where tasks run. A task may be run again after a fault, so it must leave its arguments unchanged.
+
+    `calls` lists the arguments of each task in turn. Inside a task, `count_threads` gives its share.
+    """
+
+    def map(self, task: Callable[..., Any], calls: Sequence[tuple]) -> list[Held]:
+        """Keep each result where it was made. On a cluster this does not wait, and errors come later."""
+
+    def each(self, task: Callable[..., Result], calls: Sequence[tuple]) -> list[Result]:
+        """Bring back the results, in one round trip; or raise the error of the first task that has one."""
+
+    def total(self, task: Callable[..., Result], calls: Sequence[tuple], merge: Callable) -> Result:
+        """Like `each`, with the results merged in a fixed order. `merge` may change its first argument."""
+
+    def share(self, value: Any) -> Held:
+        """Send a large value once, for many tasks to take as an argument."""
+
+    def fetch(self, held: Sequence[Held]) -> list[Any]:
+        """Bring held values to this process."""
+
+
+@dataclass(frozen=True)
+class ThisProcess:
+    """Runs tasks at once, on the thread pool. What it keeps goes to disk when memory runs short."""
+
+    threads: int
+
+    @cached_property
+    def shelf(self) -> Shelf:
+        return Shelf()
+
+    def map(self, task: Callable[..., Any], calls: Sequence[tuple]) -> list[Held]:
+        shelf = self.shelf
+        return self.each(lambda *arguments: shelf.keep(task(*arguments), made_from=arguments), calls)
+
+    def each(self, task: Callable[..., Result], calls: Sequence[tuple]) -> list[Result]:
+        with threads_set_to(max(1, self.threads // max(1, len(calls)))):
+            return run_each(lambda arguments: task(*arguments), calls, self.threads)
+
+    def total(self, task: Callable[..., Result], calls: Sequence[tuple], merge: Callable) -> Result:
+        with threads_set_to(max(1, self.threads // len(calls))):
+            return fold(lambda arguments: task(*arguments), calls, merge, self.threads)
+
+    def share(self, value: Any) -> Held:
+        return value
+
+    def fetch(self, held: Sequence[Held]) -> list[Any]:
+        return list(held)
+
+
+@dataclass(frozen=True)
+class Chunks(Generic[Value]):
+    """A task takes a chunk's value, then its item from each of `others`: more `Chunks`, or plain lists."""
+
+    site: Site
+    held: list[Held] = field(repr=False)
+
+    def __len__(self) -> int:
+        return len(self.held)
+
+    def __iter__(self) -> Iterator[Held]:
+        return iter(self.held)
+
+    def pick(self, positions: Sequence[int]) -> "Chunks[Value]":
+        return Chunks(self.site, [self.held[position] for position in positions])
+
+    def map(self, task: Callable[..., Result], *others: Any) -> "Chunks[Result]":
+        return Chunks(self.site, self.site.map(task, self._calls(others)))
+
+    def each(self, task: Callable[..., Result], *others: Any) -> list[Result]:
+        return self.site.each(task, self._calls(others))
+
+    def total(self, task: Callable[..., Result], merge: Callable, *others: Any) -> Result:
+        return self.site.total(task, self._calls(others), merge)
+
+    def join(self, task: Callable[..., Result], *more: Held) -> "Chunks[Result]":
+        """One chunk, `task(*more, *values)`, made in one place from all of these."""
+        return Chunks(self.site, self.site.map(task, [(*more, *self.held)]))
+
+    def _calls(self, others: tuple) -> list[tuple]:
+        return list(zip(self.held, *others, strict=True))

@@ -1,0 +1,143 @@
+"""Runs tasks on the workers of a Dask cluster. One that is lost with its worker is run again by Dask."""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any, NoReturn, TypeVar
+from uuid import uuid4
+
+import dask
+import numpy as np
+from dask.task_spec import Task, TaskRef
+from dask.utils import funcname
+from distributed import Client, Future
+
+from fastml.backends.blas import one_blas_thread
+from fastml.backends.chunks import Held
+from fastml.backends.memory import count_bytes
+from fastml.backends.threads import threads_set_to
+
+Result = TypeVar("Result")
+
+MERGED_AT_ONCE = 16  # so neither a worker nor the client takes in more results than this
+
+
+@dataclass(frozen=True, eq=False)
+class Parcel:
+    """A value that Dask does not look inside, with the size by which Dask places and spills it."""
+
+    value: Any
+    n_bytes: int = 0
+
+    def __sizeof__(self) -> int:
+        return self.n_bytes
+
+
+@dataclass(frozen=True, eq=False)
+class Errand:
+    """A task as a worker runs it: on one core, and treating floating-point errors as its sender does."""
+
+    task: Callable[..., Any]
+    float_errors: Any
+
+    def __call__(self, *arguments: Any) -> Parcel:
+        with threads_set_to(1), one_blas_thread(), np.errstate(**self.float_errors):
+            result = self.task(*map(_unwrap, arguments))
+        return Parcel(result, count_bytes(result))
+
+
+class _Unawaited(threading.local):
+    """What a thread has submitted since it last fetched, and so what Ctrl-C cancels."""
+
+    def __init__(self) -> None:
+        self.futures: list[Future] = []
+
+
+class Cluster:
+    """A `Site`."""
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self._unawaited = _Unawaited()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A model whose rows stay on a Dask cluster cannot be saved or pickled.")
+
+    def evaluate(self, graph: dict, keys: list, tasks: Sequence[Callable]) -> list[Held]:
+        """Compute a collection's graph, and keep what each task makes of its key's value."""
+        name, state = f"fastml-read-{uuid4().hex}", np.geterr()
+        calls = enumerate(zip(tasks, keys, strict=True))
+        return self._submit(
+            [Task((name, n), Errand(task, state), TaskRef(key)) for n, (task, key) in calls], graph
+        )
+
+    def map(self, task: Callable[..., Any], calls: Sequence[tuple]) -> list[Held]:
+        return self._submit(_plan(task, calls))
+
+    def each(self, task: Callable[..., Result], calls: Sequence[tuple]) -> list[Result]:
+        return self._fetch_once(self.map(task, calls))
+
+    def total(self, task: Callable[..., Result], calls: Sequence[tuple], merge: Callable) -> Result:
+        beneath: dict = {}
+        level = _plan(task, calls)
+        while len(level) > MERGED_AT_ONCE:
+            beneath |= {node.key: node for node in level}
+            groups = [level[first : first + MERGED_AT_ONCE] for first in range(0, len(level), MERGED_AT_ONCE)]
+            level = _plan(
+                partial(_merge, merge), [tuple(TaskRef(node.key) for node in group) for group in groups]
+            )
+        return _merge(merge, *self._fetch_once(self._submit(level, beneath)))
+
+    def share(self, value: Any) -> Held:
+        return self.map(_unwrap, [(value,)])[0]  # unlike a scattered value, this outlives its worker
+
+    def fetch(self, held: Sequence[Held]) -> list[Any]:
+        unawaited, self._unawaited.futures = self._unawaited.futures, []
+        try:
+            try:
+                return [parcel.value for parcel in self.client.gather(list(held))]
+            except Exception:  # that was the earliest error in time; find the earliest in the table
+                return [future.result().value for future in held]
+        except KeyboardInterrupt:
+            self.client.cancel(unawaited)
+            raise
+
+    def _fetch_once(self, futures: list[Future]) -> list[Any]:
+        try:
+            return self.fetch(futures)
+        except Exception:
+            self.client.cancel(futures)  # a traceback would keep them running
+            raise
+
+    def _submit(self, nodes: list[Task], beneath: dict | None = None) -> list[Future]:
+        graph = {**(beneath or {}), **{node.key: node for node in nodes}}
+        with _any_size_of_graph():
+            futures = self.client.get(graph, [node.key for node in nodes], sync=False)
+        self._unawaited.futures += futures
+        return futures
+
+
+def _plan(task: Callable[..., Any], calls: Sequence[tuple]) -> list[Task]:
+    """Dask learns how long tasks take by the start of their names."""
+    name, errand = f"fastml-{funcname(task).strip('<_>')}-{uuid4().hex}", Errand(task, np.geterr())
+    return [Task((name, n), errand, *map(_wrap, arguments)) for n, arguments in enumerate(calls)]
+
+
+def _wrap(argument: Any) -> Any:
+    return TaskRef(argument.key) if isinstance(argument, Future | TaskRef) else Parcel(argument)
+
+
+def _unwrap(argument: Any) -> Any:
+    return argument.value if isinstance(argument, Parcel) else argument
+
+
+def _merge(merge: Callable, first: Result, *rest: Result) -> Result:
+    return reduce(merge, rest, deepcopy(first)) if rest else first
+
+
+def _any_size_of_graph() -> AbstractContextManager:
+    """A model or a batch of queries may be large, and is in the graph on purpose."""
+    return dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"})
