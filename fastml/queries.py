@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 from sklearn import base
 
+from fastml.backends.aligning import align
 from fastml.backends.threads import count_threads
 from fastml.inputs import is_chunked, read_numbers, read_target, read_weights
 from fastml.inputs.targets import require_some_weight, require_target
@@ -67,7 +68,6 @@ class _Errors(NamedTuple):
 
 def _compare(model: Any, X: Any, y: Any, sample_weight: Any, measure: Callable) -> list:
     """`measure(predictions, y, weights)` for each chunk, with a column for each output."""
-    from fastml.backends.collections import align
 
     def check_and_measure(predicted: np.ndarray, first_row: int, y: np.ndarray, weights: Any) -> Any:
         n_rows = len(predicted)

@@ -10,7 +10,7 @@ import pytest
 import fastml
 
 PACKAGE = Path(fastml.__file__).parent
-FOUNDATIONS = {"alerts", "backends", "base", "inputs", "kernels", "parameters", "progress"}
+FOUNDATIONS = {"alerts", "backends", "base", "inputs", "kernels", "parameters", "progress", "queries"}
 FAMILIES = ["linear_model", "neighbors", "neural_network", "tree"]
 MAY_IMPORT = {
     "reference": set(),

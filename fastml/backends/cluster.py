@@ -66,13 +66,9 @@ class Cluster:
     def __reduce__(self) -> NoReturn:
         raise TypeError("A model whose rows stay on a Dask cluster cannot be saved or pickled.")
 
-    def evaluate(self, graph: dict, keys: list, tasks: Sequence[Callable]) -> list[Held]:
+    def evaluate(self, graph: dict, calls: list[tuple[Callable, Any]]) -> list[Held]:
         """Compute a collection's graph, and keep what each task makes of its key's value."""
-        name, state = f"fastml-read-{uuid4().hex}", np.geterr()
-        calls = enumerate(zip(tasks, keys, strict=True))
-        return self._submit(
-            [Task((name, n), Errand(task, state), TaskRef(key)) for n, (task, key) in calls], graph
-        )
+        return self._submit(_plan(_read, [(task, TaskRef(key)) for task, key in calls]), graph)
 
     def map(self, task: Callable[..., Any], calls: Sequence[tuple]) -> list[Held]:
         return self._submit(_plan(task, calls))
@@ -132,6 +128,10 @@ def _wrap(argument: Any) -> Any:
 
 def _unwrap(argument: Any) -> Any:
     return argument.value if isinstance(argument, Parcel) else argument
+
+
+def _read(task: Callable, chunk: Any) -> Any:
+    return task(chunk)
 
 
 def _merge(merge: Callable, first: Result, *rest: Result) -> Result:

@@ -47,7 +47,7 @@ def row_blocks(X: Any) -> Array:
     if isinstance(X, Array):
         return X
     parts, name = X.to_delayed(), f"fastml-rows-{tokenize(X)}"
-    layer = {(name, n, 0): Alias((name, n, 0), part.key) for n, part in enumerate(parts)}
+    layer: dict = {(name, n, 0): Alias((name, n, 0), part.key) for n, part in enumerate(parts)}
     graph = HighLevelGraph.from_collections(name, layer, parts[:1])  # the parts share one graph
     return Array(graph, name, ((np.nan,) * len(parts), (X.shape[1],)), meta=np.empty((0, 0)))
 

@@ -1,4 +1,4 @@
-"""Opens a Dask collection for a fit: the checks made on arrays in memory, run where the chunks are."""
+"""Opens a table in chunks for a fit: the checks made on arrays in memory, run where the chunks are."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from fastml.backends.aligning import align
 from fastml.backends.chunked_rows import ChunkedRows, Outline
 from fastml.backends.rows import Rows
 from fastml.inputs import Features, encode_labels, read_features, read_numbers, read_target, read_weights
@@ -62,9 +63,8 @@ def open_chunks(
     """One round trip for arrays, two for frames. Cells of X are checked for NaN later, as in memory.
 
     `several` allows a matrix y, and `zero_weights` weights that are all zero. `read` runs on each chunk of X.
+    X may also be a tuple of parts of a table in memory, for which Dask is not needed.
     """
-    from fastml.backends.collections import align
-
     if kind is not None:
         require_target(y)
     alongside = {"y": y if kind else None, "sample_weight": sample_weight}

@@ -32,6 +32,7 @@ FORMS = {
     "arrays": lambda X, y, w: (chunked(X), chunked(y, OTHERWISE), chunked(w, [1] * 23)),
     "frames": lambda X, y, w: (chunked(pd.DataFrame(X)), chunked(pd.Series(y), OTHERWISE), chunked(w)),
     "sparse": lambda X, y, w: (chunked(sparse.csr_array(X)), chunked(y), w),
+    "parts in memory": lambda X, y, w: (tuple(np.split(X, [3, 3, 90])), y, w),
     "divided rows": lambda X, y, w: (da.from_array(X, (70, 2)), list(y), pd.Series(w)),
 }
 
