@@ -50,15 +50,18 @@ def _convert_least_squares(model: Any, kind: type) -> BaseEstimator:
 
 def _convert_logistic(model: Any, kind: type) -> BaseEstimator:
     l2, l1 = model._penalties()
-    penalty = {"C": 1 / (l1 + l2), "l1_ratio": l1 / (l1 + l2)} if l1 + l2 else {"C": np.inf, "l1_ratio": 0.0}
-    if model.alpha is None and l1 + l2:
-        penalty["C"] = model.C  # to the last bit
+    strength = l1 + l2
+    if "alpha" in kind().get_params():  # from 1.10, in place of C
+        penalty = {"alpha": strength}
+    else:
+        penalty = {"C": 1 / strength if strength else np.inf}
     return _counterpart(
         model,
         kind,
         *("coef_", "intercept_", "n_iter_"),
-        without=("penalty", "dual", "n_jobs"),
+        without=("penalty", "C", "dual", "n_jobs"),
         solver="saga" if l1 else "lbfgs",
+        l1_ratio=l1 / strength if l1 else 0.0,
         **penalty,
     )
 

@@ -130,7 +130,9 @@ def test_displays_of_scores(model, shared_axes):
     assert RocCurveDisplay.from_estimator(*arguments, ax=shared_axes).roc_auc == pytest.approx(
         roc_auc_score(y, chances)
     )
-    assert_array_equal(CalibrationDisplay.from_estimator(*arguments, ax=shared_axes).y_prob, chances)
+    assert_array_equal(
+        CalibrationDisplay.from_estimator(*arguments, n_bins=5, ax=shared_axes).y_prob, chances
+    )
     matrix = ConfusionMatrixDisplay.from_estimator(
         *arguments, colorbar=False, ax=shared_axes
     ).confusion_matrix
