@@ -12,6 +12,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,12 @@ def _build_key() -> str:
 BUILD_KEY = _build_key()  # of the sources as they were imported
 
 
+@cache  # once is enough
+def _say_compiling() -> None:
+    if sys.stderr is not None and sys.stderr.isatty():
+        print("fastml: compiling for this processor; later runs will start at once.", file=sys.stderr)
+
+
 class KernelCache(caching.NullCache):
     def __init__(self, function: Callable) -> None:
         self.name = f"{function.__module__}.{function.__qualname__}"
@@ -53,12 +60,12 @@ class KernelCache(caching.NullCache):
         return cache_folder() / BUILD_KEY / f"{self.name}-{variant}"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
         with suppress(OSError):
             stored = self._path(signature, context.codegen()).read_bytes()
             digest, payload = stored[:DIGEST_BYTES], stored[DIGEST_BYTES:]
             if hashlib.sha256(payload).digest() == digest:
                 return compiler.CompileResult._rebuild(context, *pickle.loads(payload))
+        _say_compiling()
         return None
 
     def save_overload(self, signature: Any, result: Any) -> None:

@@ -82,3 +82,12 @@ sys.exit(int((target != source.T).any()))
     for _ in ("cold", "warm"):
         runs = [subprocess.Popen([sys.executable, "-c", program, dtype], env=os.environ) for dtype in "fdfd"]
         assert [run.wait() for run in runs] == [0] * 4
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_terminal_is_told_once_and_only_of_real_compiling(monkeypatch, capsys, is_terminal):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
+    for expected in (is_terminal, 0):
+        cache._say_compiling.cache_clear()
+        compilations()
+        assert capsys.readouterr().err.count("compiling") == expected

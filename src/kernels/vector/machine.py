@@ -2,6 +2,7 @@
 
 import platform
 import sys
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -14,23 +15,25 @@ IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 FLUSH_SUBNORMALS = 0x8040  # the flush-to-zero and denormals-are-zero bits of MXCSR
 
 
+def _counter(counters: Array, index: Block) -> Any:
+    return counters.checked(counters.address(index, llvm_type(INDEX)))
+
+
 @formula
 def acquire(counters: Array, index: Block) -> Block:
     """Read an int64 counter, and see all that was written before its `release`."""
-    return scalar(INDEX, builder().load_atomic(counters.address(index, llvm_type(INDEX)), "acquire", 8))
+    return scalar(INDEX, builder().load_atomic(_counter(counters, index), "acquire", 8))
 
 
 @formula
 def release(counters: Array, index: Block, value: Block) -> None:
-    builder().store_atomic(
-        spread(value, INDEX, 0).only, counters.address(index, llvm_type(INDEX)), "release", 8
-    )
+    builder().store_atomic(spread(value, INDEX, 0).only, _counter(counters, index), "release", 8)
 
 
 @formula
 def advance_from(counters: Array, index: Block, value: Block) -> Block:
     """Add one to a counter if it holds `value`, and say whether it did."""
-    address = counters.address(index, llvm_type(INDEX))
+    address = _counter(counters, index)
     old = spread(value, INDEX, 0)
     outcome = builder().cmpxchg(address, old.only, (old + 1).only, "acq_rel", "acquire")
     return scalar(BOOL, builder().extract_value(outcome, 1))

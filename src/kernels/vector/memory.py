@@ -13,7 +13,18 @@ from llvmlite import ir
 from fastml.kernels.vector.arithmetic import columns, minimum, where, width
 from fastml.kernels.vector.flow import branch
 from fastml.kernels.vector.tracing import formula
-from fastml.kernels.vector.values import Array, Block, builder, call, llvm_type, spread, stack, suffix
+from fastml.kernels.vector.values import (
+    INDEX,
+    Array,
+    Block,
+    builder,
+    call,
+    llvm_type,
+    scalar,
+    spread,
+    stack,
+    suffix,
+)
 
 
 def _positions(index: Any) -> tuple:
@@ -27,6 +38,19 @@ def _addresses(like: Block, array: Array, index: Any) -> Iterator[Any]:
         line = array[(*outer[:-1], outer[-1] + r)] if outer else array
         adjacent = replace(line, strides=(array.dtype.itemsize,))
         yield from (adjacent.address(column + v * like.lanes, kind) for v in range(like.vectors))
+
+
+def _whole(like: Block, array: Array, index: Any) -> Iterator[Any]:
+    return (array.checked(address, like.lanes) for address in _addresses(like, array, index))
+
+
+def _masked(like: Block, array: Array, index: Any) -> Iterator[tuple[Any, Any]]:
+    """Each vector's address, and the mask of its lanes that fall within the array."""
+    for address, mask in zip(_addresses(like, array, index), _inside(like, array, index).parts, strict=True):
+        if array.fence is not None:
+            bits = builder().bitcast(mask, ir.IntType(like.lanes))
+            array.checked(address, scalar(INDEX, builder().zext(builder().ctpop(bits), llvm_type(INDEX))))
+        yield address, mask
 
 
 def _fits(like: Block, array: Array, index: Any) -> Block:
@@ -46,13 +70,13 @@ def _inside(like: Block, array: Array, index: Any) -> Block:
 @formula
 def load(like: Block, array: Array, index: Any) -> Block:
     """A block with the shape and dtype of `like`."""
-    parts = [builder().load(address, align=1) for address in _addresses(like, array, index)]
+    parts = [builder().load(address, align=1) for address in _whole(like, array, index)]
     return replace(like.with_parts(parts), dtype=array.dtype).astype(like.dtype)
 
 
 @formula
 def store(array: Array, index: Any, block: Block) -> None:
-    for address, part in zip(_addresses(block, array, index), block.astype(array.dtype).parts, strict=True):
+    for address, part in zip(_whole(block, array, index), block.astype(array.dtype).parts, strict=True):
         builder().store(part, address, align=1)
 
 
@@ -63,7 +87,7 @@ def load_clipped(like: Block, array: Array, index: Any) -> Block:
     def masked() -> Block:
         zero = spread(0, array.dtype, like.lanes).only
         name = f"llvm.masked.load.{suffix(zero.type)}.p0"
-        places = zip(_addresses(like, array, index), _inside(like, array, index).parts, strict=True)
+        places = _masked(like, array, index)
         parts = [call(name, zero.type, address, ir.IntType(32)(1), mask, zero) for address, mask in places]
         return replace(like.with_parts(parts), dtype=array.dtype).astype(like.dtype)
 
@@ -75,9 +99,9 @@ def store_clipped(array: Array, index: Any, block: Block) -> None:
     """Like `store`, dropping whatever lies beyond the last row or column."""
 
     def masked() -> None:
-        parts, masks = block.astype(array.dtype).parts, _inside(block, array, index).parts
+        parts = block.astype(array.dtype).parts
         name = f"llvm.masked.store.{suffix(parts[0].type)}.p0"
-        for part, address, mask in zip(parts, _addresses(block, array, index), masks, strict=True):
+        for part, (address, mask) in zip(parts, _masked(block, array, index), strict=True):
             call(name, ir.VoidType(), part, address, ir.IntType(32)(1), mask)
 
     branch(_fits(block, array, index), lambda: store(array, index, block), masked)

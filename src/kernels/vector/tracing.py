@@ -12,13 +12,16 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import from_dtype, types
-from numba.core import cgutils
+from numba.core import cgutils, config
 from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 from numba.np.numpy_support import as_dtype
 
+from fastml.kernels.vector.bounds import fenced
 from fastml.kernels.vector.values import INDEX, Array, Block, active_builder, builder, llvm_type, scalar
+
+DRY_RUN = "dry_run"
 
 
 class BlockType(types.Type):
@@ -49,7 +52,8 @@ def _stand_in(context: Any, kind: Any, value: Any) -> Any:
         strides: list[Any] = [scalar(INDEX, step) for step in cgutils.unpack_tuple(builder(), fields.strides)]
         if kind.layout != "A":  # a constant stride folds into the instructions
             strides[-1 if kind.layout == "C" else 0] = dtype.itemsize
-        return Array(dtype, fields.data, tuple(shape), tuple(strides))
+        array = Array(dtype, fields.data, tuple(shape), tuple(strides))
+        return fenced(context, array) if config.BOUNDSCHECK and builder().function.name != DRY_RUN else array
     if isinstance(kind, types.BaseTuple):
         values = cgutils.unpack_tuple(builder(), value, len(kind))
         members = [_stand_in(context, *member) for member in zip(kind, values, strict=True)]
@@ -95,7 +99,7 @@ def _result_type(function: Callable, kinds: tuple) -> Any:
         return types.none
     context = cpu_target.target_context
     parameters = [context.get_value_type(kind) for kind in kinds]
-    scratch = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), parameters), "dry_run")
+    scratch = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), parameters), DRY_RUN)
     return _trace(function, context, ir.IRBuilder(scratch.append_basic_block()), kinds, scratch.args)[0]
 
 

@@ -211,12 +211,13 @@ def intrinsic(name: str, *operands: Any) -> Block:
 
 @dataclass(frozen=True, eq=False)
 class Array:
-    """A numba array. Indices and slices are neither checked, clipped nor wrapped."""
+    """A numba array. Indices and slices are neither clipped nor wrapped, and checked only by a `fence`."""
 
     dtype: np.dtype
     start: Any
     shape: tuple
     strides: tuple
+    fence: Callable[[Any, Any], None] | None = None  # takes an address, and how many bytes there are used
 
     @property
     def T(self) -> "Array":
@@ -229,6 +230,11 @@ class Array:
             if isinstance(position, Block) or position:
                 pointer = builder().gep(pointer, [(spread(position, INDEX, 0) * stride).only])
         return builder().bitcast(pointer, kind.as_pointer())
+
+    def checked(self, address: Any, n_elements: Any = 1) -> Any:
+        if self.fence is not None:
+            self.fence(address, n_elements * self.dtype.itemsize)
+        return address
 
     def __getitem__(self, index: Any) -> Any:
         keys = index if isinstance(index, tuple) else (index,)
@@ -243,8 +249,9 @@ class Array:
                 firsts.append(key)
         pointer = self.address(tuple(firsts), llvm_type(self.dtype))
         if shape:
-            return Array(self.dtype, pointer, tuple(shape), tuple(strides))
-        return scalar(self.dtype, builder().load(pointer))
+            return replace(self, start=pointer, shape=tuple(shape), strides=tuple(strides))
+        return scalar(self.dtype, builder().load(self.checked(pointer)))
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        builder().store(spread(value, self.dtype, 0).only, self.address(index, llvm_type(self.dtype)))
+        address = self.checked(self.address(index, llvm_type(self.dtype)))
+        builder().store(spread(value, self.dtype, 0).only, address)
