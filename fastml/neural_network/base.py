@@ -4,21 +4,21 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from sklearn.utils import Tags, check_random_state
 
+from fastml.backends.opening import TargetKind
 from fastml.backends.threads import count_threads
 from fastml.base import Estimator
-from fastml.inputs import Features, read_features, read_target, read_weights
 from fastml.inputs.features import FLOAT32, FLOAT64
-from fastml.inputs.targets import flatten_column
 from fastml.kernels.network.activations import ACTIVATIONS
 from fastml.neural_network.evaluation import Evaluator
-from fastml.neural_network.feed import Lesson
+from fastml.neural_network.lessons import Course
 from fastml.neural_network.packing import Model, Weights
+from fastml.neural_network.reading import Source, read_source
 from fastml.neural_network.request import Given, Request, check_request
 from fastml.neural_network.solving import Job
 from fastml.neural_network.starting import checked_weights, random_weights
@@ -67,6 +67,7 @@ class MLP(Estimator):
         "precision": one_of("full", "bfloat16"),
         "n_jobs": N_JOBS,
     }
+    _target_kind: ClassVar[TargetKind]
     coefs_: list[np.ndarray]
     intercepts_: list[np.ndarray]
     n_outputs_: int
@@ -77,17 +78,14 @@ class MLP(Estimator):
         for name in self._rules:
             setattr(self, name, arguments[name])
 
-    def _new_task(self, y: np.ndarray, request: Request) -> Task:
+    def _new_task(self, source: Source, request: Request) -> Task:
         raise NotImplementedError
 
-    def _resumed_task(self, y: np.ndarray, request: Request) -> Task:
+    def _resumed_task(self, source: Source, request: Request) -> Task:
         raise NotImplementedError
 
     def _task_attributes(self, task: Task) -> dict[str, Any]:
         return {}
-
-    def _weigh(self, task: Task, targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray | None:
-        return weights
 
     def fit(
         self,
@@ -105,7 +103,7 @@ class MLP(Estimator):
 
         Parameters
         ----------
-        X : array, frame or sparse matrix of shape (n_samples, n_features)
+        X : array, frame, sparse matrix or Dask collection of shape (n_samples, n_features)
         y : array of shape (n_samples,) or (n_samples, n_outputs)
         sample_weight : array of shape (n_samples,), optional
         X_val, y_val, sample_weight_val : optional
@@ -125,9 +123,12 @@ class MLP(Estimator):
         self._check_parameters()
         check_request(self, request)
         resumes = (request.is_partial or self.warm_start) and "coefs_" in vars(self) and request.coefs is None
-        features = self._read_query(request.training.X) if resumes else read_features(request.training.X)
-        y = _read_outputs(request.training.y, features.n_rows)
-        task = self._resumed_task(y, request) if resumes else self._new_task(y, request)
+        threads = count_threads(self.n_jobs)
+        source = read_source(request.training, self._target_kind, threads)
+        features = source.features
+        if resumes:
+            self._check_columns(features.n_columns, features.names)
+        task = self._resumed_task(source, request) if resumes else self._new_task(source, request)
         sizes = (features.n_columns, *map(int, _as_tuple(self.hidden_layer_sizes)), task.n_outputs)
         dtype = self._stored_dtype() if resumes else features.dtype
         if self.precision == "bfloat16":
@@ -138,12 +139,13 @@ class MLP(Estimator):
             progress = self._resumed_progress(request)
         else:
             weights, progress = self._fresh_start(request, sizes, dtype)
-        lesson = self._lesson(features, y, request.training.sample_weight, task, dtype)
-        watched = None if request.validation.X is None else self._watched(request.validation, lesson, task)
-        start, threads = Model(weights, self.activation, task.link), count_threads(self.n_jobs)
-        weights, history = Job(
-            self, start, progress, task, lesson, watched, request.is_partial, threads
-        ).solve()
+        course = source.course(task, dtype, getattr(self, "class_weight", None))
+        watched = (
+            None if request.validation.X is None else self._watched(request.validation, source, task, dtype)
+        )
+        start = Model(weights, self.activation, task.link)
+        job = Job(self, start, progress, task, course, watched, request.is_partial, threads)
+        weights, history = job.solve()
         _evaluators.pop(self, None)
         return self._adopt(
             features.n_columns,
@@ -156,18 +158,6 @@ class MLP(Estimator):
             **self._task_attributes(task),
             **history,
         )
-
-    def _lesson(
-        self, features: Features, y: np.ndarray, sample_weight: Any, task: Task, dtype: np.dtype
-    ) -> Lesson:
-        targets = task.encode(y)
-        weights = self._weigh(task, targets, read_weights(sample_weight, features.n_rows))
-        chosen = np.ones(features.n_rows, bool) if weights is None else weights > 0
-        if features.is_sparse or not chosen.all():  # the kernels will not see every cell
-            features.require_finite()
-        if targets.dtype.kind == "f" and np.abs(targets).max() > np.finfo(dtype).max:
-            raise ValueError(f"Input y contains a value too large for {dtype}, this network's dtype.")
-        return Lesson(features, np.ascontiguousarray(targets, dtype), weights, chosen)
 
     def _stored_dtype(self) -> np.dtype:
         return FLOAT32 if self.coefs_[0].dtype == FLOAT32 else FLOAT64
@@ -191,17 +181,17 @@ class MLP(Estimator):
             progress = replace(progress, stalls=0, rate_cuts=0, best_loss=math.inf)
         return progress
 
-    def _watched(self, given: Given, training: Lesson, task: Task) -> Lesson:
+    def _watched(self, given: Given, training: Source, task: Task, dtype: np.dtype) -> Course:
         try:
-            features, fitted = read_features(given.X), training.features
+            source = read_source(given, self._target_kind, count_threads(self.n_jobs))
+            features, fitted = source.features, training.features
             is_named = features.names is not None and fitted.names is not None
             if features.n_columns != fitted.n_columns or (
                 is_named and np.any(features.names != fitted.names)
             ):
                 raise ValueError("its columns are not those of X, in the same order.")
             features.require_finite()
-            y = _read_outputs(given.y, features.n_rows)
-            return self._lesson(features, y, given.sample_weight, task, training.targets.dtype)
+            return source.course(task, dtype, getattr(self, "class_weight", None))
         except ValueError as error:
             raise ValueError(f"In the validation set, X_val and y_val: {error}") from None
 
@@ -220,8 +210,3 @@ class MLP(Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
-
-
-def _read_outputs(y: Any, n_rows: int) -> np.ndarray:
-    values = read_target(y, n_rows, several=True)
-    return flatten_column(values) if values.shape[1:] == (1,) else values

@@ -4,16 +4,17 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.special import log_expit, log_softmax
-from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from fastml.inputs import encode_labels, read_target, weigh_classes
+from fastml.inputs import encode_labels, read_target
 from fastml.neural_network.base import MLP
 from fastml.neural_network.evaluation import CHOICE
+from fastml.neural_network.reading import Source
 from fastml.neural_network.request import Given, Request
 from fastml.neural_network.tasks import Classes, Labels, Task
 from fastml.parameters import NONE, instance_of, one_of
+from fastml.queries import ClassifierMixin, lazy_on_chunks
 
 
 class MLPClassifier(ClassifierMixin, MLP):
@@ -49,6 +50,7 @@ class MLPClassifier(ClassifierMixin, MLP):
         "class_weight": NONE | one_of("balanced") | instance_of(dict, "a dict"),
         "output_activation": one_of("auto", "logistic"),
     }
+    _target_kind = "labels"
     classes_: np.ndarray
     _is_multilabel: bool
 
@@ -93,11 +95,9 @@ class MLPClassifier(ClassifierMixin, MLP):
             raise ValueError("partial_fit cannot know the balance of all rows; give class_weight as a dict.")
         if classes is None and "classes_" not in vars(self):
             raise ValueError("classes must be passed on the first call to partial_fit.")
-        listed = (
-            None if classes is None or (np.ndim(y) == 2 and np.shape(y)[1] > 1) else _read_classes(classes)
-        )
-        return self._train(Request(Given(X, y, sample_weight), classes=listed, is_partial=True))
+        return self._train(Request(Given(X, y, sample_weight), classes=classes, is_partial=True))
 
+    @lazy_on_chunks
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest class of each row or, for multilabel data, a row of zeros and ones."""
         self._require_fitted()
@@ -106,6 +106,7 @@ class MLPClassifier(ClassifierMixin, MLP):
         link = "identity" if self.n_outputs_ > 1 else None  # the highest score has the highest output
         return self.classes_.take(self._outputs(X, link, CHOICE), mode="clip")  # there may be a lone class
 
+    @lazy_on_chunks
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each class, in the order of `classes_`."""
         self._require_fitted()
@@ -114,6 +115,7 @@ class MLPClassifier(ClassifierMixin, MLP):
             return self._outputs(X, None, n_classes)
         return np.exp(self.predict_log_proba(X))
 
+    @lazy_on_chunks
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithm of `predict_proba`, finite even where that rounds to zero."""
         task = self._fitted_task()
@@ -127,10 +129,10 @@ class MLPClassifier(ClassifierMixin, MLP):
 
         return self._outputs(X, "identity", task.n_outputs, from_scores)
 
-    def _new_task(self, y: np.ndarray, request: Request) -> Task:
-        if y.ndim == 2:
-            return Labels(y.shape[1])
-        classes = encode_labels(y)[0] if request.classes is None else request.classes
+    def _new_task(self, source: Source, request: Request) -> Task:
+        if source.row_shape:
+            return Labels(source.row_shape[0])
+        classes = source.find_classes() if request.classes is None else _read_classes(request.classes)
         if len(classes) > 2:
             return Classes(classes, self._link_for_several(), len(classes))
         starts_with_two = request.intercepts is not None and [*map(np.size, request.intercepts)][-1:] == [2]
@@ -143,15 +145,15 @@ class MLPClassifier(ClassifierMixin, MLP):
             return Labels(self.n_outputs_)
         return Classes(self.classes_, self.out_activation_, self.n_outputs_)
 
-    def _resumed_task(self, y: np.ndarray, request: Request) -> Task:
+    def _resumed_task(self, source: Source, request: Request) -> Task:
         task = self._fitted_task()
         if isinstance(task, Labels):
             return task
-        if request.classes is not None and not np.array_equal(request.classes, task.classes):
+        if request.classes is not None and not np.array_equal(_read_classes(request.classes), task.classes):
             raise ValueError(
                 f"classes={request.classes} is not the same as on the last call, {task.classes}."
             )
-        if not request.is_partial and not np.array_equal(found := encode_labels(y.ravel())[0], task.classes):
+        if not request.is_partial and not np.array_equal(found := source.find_classes(), task.classes):
             raise ValueError(
                 "warm_start can only be used where `y` has the same classes as in the previous call to fit. "
                 f"Previously got {task.classes}, `y` has {found}"
@@ -164,13 +166,6 @@ class MLPClassifier(ClassifierMixin, MLP):
     def _task_attributes(self, task: Task) -> dict[str, Any]:
         classes = task.classes if isinstance(task, Classes) else np.arange(task.n_outputs)
         return {"classes_": classes, "_is_multilabel": isinstance(task, Labels)}
-
-    def _weigh(self, task: Task, targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray | None:
-        if isinstance(task, Classes):
-            return weigh_classes(self.class_weight, task.classes, targets[:, 0], weights)
-        if self.class_weight is not None:
-            raise ValueError("class_weight does not apply to a multilabel y; pass sample_weight instead.")
-        return weights
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -18,8 +18,10 @@ from fastml.kernels.network.fitted import ROW_VECTORS
 from fastml.kernels.network.outputs import LINKS, Examples
 from fastml.kernels.processor import TILE_VECTORS
 from fastml.kernels.tile import aligned_buffers, lane_count, round_up
-from fastml.neural_network.feed import Lesson, as_rows, refuse_bad_cells
+from fastml.neural_network.feed import as_rows
+from fastml.neural_network.lessons import Lesson, refuse_bad_cells
 from fastml.neural_network.packing import Weights, require_shapes
+from fastml.neural_network.tasks import Marks, Task
 
 # The activation, the link, and the columns of outputs wanted. Two columns from one output are 1 − h and h.
 Question = tuple[str, str, int]
@@ -88,27 +90,26 @@ class Evaluator:
         run_each(answer_block, self._blocks(features, dtype), threads)
         return result
 
-    def measure(self, lesson: Lesson, activation: str, link: str, threads: int) -> Answers:
-        """All the answers for the lesson's chosen rows."""
-        network, dtype, n_outputs = (
-            self.network((activation, link, CHOICE)),
-            lesson.targets.dtype,
-            self.sizes[-1],
-        )
+    def mark(self, lesson: Lesson, activation: str, task: Task, threads: int) -> list[Marks]:
+        """The marks of each block of the lesson's chosen rows."""
+        network, dtype = self.network((activation, task.link, CHOICE)), lesson.targets.dtype
 
-        def measure_block(rows: slice) -> Answers:
-            chosen = np.flatnonzero(lesson.chosen[rows])
-            X, count = lesson.features.block(rows)[chosen], len(chosen)
+        def mark_block(rows: slice) -> Marks | None:
+            chosen, targets = np.flatnonzero(lesson.chosen[rows]), lesson.targets[rows]
+            if not (count := len(chosen)):
+                return None
+            X = lesson.features.block(rows)[chosen]
             answers = Answers(
-                _blank(count, n_outputs, dtype), _blank(count, CHOICE, dtype), np.empty(count, dtype)
+                _blank(count, task.n_outputs, dtype), _blank(count, CHOICE, dtype), np.empty(count, dtype)
             )
-            examples = Examples(as_rows(X, dtype), lesson.targets[rows], answers.losses[:0])
+            examples = Examples(as_rows(X, dtype), targets, answers.losses[:0])
             if not evaluate(network, examples, chosen, self._room(X, dtype), answers):
                 refuse_bad_cells(lesson.features, dtype)
-            return answers
+            weights = np.ones(count) if lesson.weights is None else lesson.weights[rows][chosen]
+            return task.mark(answers, targets[chosen], weights)
 
-        parts = run_each(measure_block, self._blocks(lesson.features, dtype, lesson.chosen.mean()), threads)
-        return Answers(*map(np.concatenate, zip(*parts, strict=True)))
+        share = np.count_nonzero(lesson.chosen) / len(lesson.chosen)
+        return [*filter(None, run_each(mark_block, self._blocks(lesson.features, dtype, share), threads))]
 
     def network(self, question: Question) -> FittedNetwork:
         activation, link, _ = question

@@ -1,33 +1,25 @@
 """The order in which an epoch meets the rows, and the rows in the form that the kernels read.
 
-A table too large for one window is shuffled in two stages: runs of adjacent rows are dealt at random to
-windows, then each window's rows are shuffled. So reading stays sequential, and input that has to be
-converted is converted a window at a time. The order depends on the table's shape, never on its layout.
+A table too large for one window is shuffled in two stages: runs of adjacent rows, from all over the table,
+are dealt to windows, then each window's rows are shuffled. So reading stays sequential, and input that has to
+be converted is converted a window at a time. The order depends on the table's shape, never on its layout.
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from fastml.backends.memory import scratch
 from fastml.backends.threads import run_each
-from fastml.inputs import Features
 from fastml.kernels.csr import SparseRows
 from fastml.kernels.network.outputs import Examples
 from fastml.kernels.network.randomness import shuffle
 from fastml.kernels.tile import transpose_into
+from fastml.neural_network.lessons import Lesson, row_by_row
 
-WINDOW_CELLS = 1 << 23
+WINDOW_CELLS, WINDOW_ROWS = 1 << 23, 1 << 20
 RUNS_PER_WINDOW = 256  # enough that a window of class-sorted rows still holds a fair mix
-
-
-class Lesson(NamedTuple):
-    """A table, its targets in the network's dtype, and a mask of the rows that count."""
-
-    features: Features
-    targets: np.ndarray
-    weights: np.ndarray | None
-    chosen: np.ndarray
 
 
 def as_rows(block: Any, dtype: np.dtype) -> Any:
@@ -38,13 +30,6 @@ def as_rows(block: Any, dtype: np.dtype) -> Any:
     rows = np.empty(block.shape, dtype)
     _copy_rows(block, rows)
     return rows
-
-
-def refuse_bad_cells(features: Features, dtype: np.dtype) -> None:
-    """Explain a result that is not finite, if X is the cause."""
-    features.require_finite()
-    if max(float(features.values.max()), -float(features.values.min())) > float(np.finfo(dtype).max):
-        raise ValueError(f"Input X contains a value too large for {dtype}, this network's dtype.")
 
 
 def _is_readable(values: np.ndarray, dtype: np.dtype) -> bool:
@@ -60,55 +45,39 @@ def _copy_rows(source: np.ndarray, target: np.ndarray) -> None:
 
 
 class Feed:
-    def __init__(self, lesson: Lesson, threads: int) -> None:
+    def __init__(self, lesson: Lesson, weight_unit: float, threads: int) -> None:
         self.lesson, self.threads = lesson, threads
-        features, dtype = lesson.features, lesson.targets.dtype
-        self.rows = np.flatnonzero(lesson.chosen)
-        self.weights, self.weight_unit = np.empty(0, dtype), 1.0
-        if lesson.weights is not None:  # scaled, with the penalty, into the range of float32
-            self.weight_unit = float(lesson.weights.max())
-            self.weights = np.maximum(lesson.weights / self.weight_unit, np.finfo(dtype).tiny ** 0.75).astype(
-                dtype
+        features, dtype, given = lesson.features, lesson.targets.dtype, lesson.weights
+        weights, least = np.empty(0, dtype), np.finfo(dtype).tiny ** 0.75
+        if given is not None:
+            weights = row_by_row(
+                lambda some: np.maximum(given[some] / weight_unit, least).astype(dtype), len(given)
             )
-        self.run_rows = max(1, WINDOW_CELLS // (RUNS_PER_WINDOW * features.n_columns))
-        self.is_one_window = features.is_sparse or features.n_rows <= RUNS_PER_WINDOW * self.run_rows
-        self.is_staged = not (self.is_one_window or _is_readable(features.values, dtype))
+        window_rows = min(WINDOW_ROWS, WINDOW_CELLS / features.cells_per_row)
+        self.run_rows = max(1, int(window_rows / RUNS_PER_WINDOW))
+        self.is_one_window = features.n_rows <= RUNS_PER_WINDOW * self.run_rows
+        self.is_staged = not (
+            self.is_one_window or features.is_sparse or _is_readable(features.values, dtype)
+        )
         if self.is_staged:
-            X = np.empty((RUNS_PER_WINDOW * self.run_rows, features.n_columns), dtype)
+            X = scratch((RUNS_PER_WINDOW * self.run_rows, features.n_columns), dtype)
         else:
             X = as_rows(features.values, dtype)
-        self.examples = Examples(X, lesson.targets, self.weights)
+        self.examples = Examples(X, lesson.targets, weights)
 
-    def epoch(self, key: int | None) -> tuple[np.ndarray, Iterator[tuple[Examples, np.ndarray, int, int]]]:
-        """Shuffle by `key`, unless it is None. Returns the table's rows in order, and the stretches.
-
-        A stretch is `(examples, order, start, stop)`: learn from rows `order[start:stop]` of the examples.
-        """
+    def stretches(self, key: int | None) -> Iterator[tuple[Examples, np.ndarray]]:
+        """Examples, and the order in which to learn from their rows. With no `key`, nothing is shuffled."""
+        chosen = self.lesson.chosen
         if self.is_one_window:
-            order = _shuffled(self.rows.copy(), key, 0)
-            return order, iter([(self.examples, order, 0, len(order))])
-
-        n_rows = self.lesson.features.n_rows
-        starts = _shuffled(np.arange(0, n_rows, self.run_rows), key, 0)
-        windows = np.array_split(starts, -(-len(starts) // RUNS_PER_WINDOW))
-        members = [(runs[:, None] + np.arange(self.run_rows)).ravel() for runs in windows]
-        places = [
-            _shuffled(
-                np.flatnonzero((rows < n_rows) & self.lesson.chosen.take(rows, mode="clip")), key, number
-            )
-            for number, rows in enumerate(members, start=1)
-        ]
-        order = np.concatenate([rows[taken] for rows, taken in zip(members, places, strict=True)])
-        if self.is_staged:
-            return order, self._staged(members, places)
-        stops = np.cumsum([len(taken) for taken in places]).tolist()
-        return order, ((self.examples, order, *ends) for ends in zip([0, *stops], stops, strict=False))
-
-    def _staged(self, members: list[np.ndarray], places: list[np.ndarray]) -> Iterator[tuple]:
-        order, start = np.concatenate(places), 0
-        for rows, taken in zip(members, places, strict=True):
-            yield self._stage(rows), order, start, start + len(taken)
-            start += len(taken)
+            yield self.examples, shuffled(chosen.nonzero()[0], key)
+            return
+        for number, runs in enumerate(_deal_runs(-(-len(chosen) // self.run_rows), key), start=1):
+            rows = (runs[:, None] * self.run_rows + np.arange(self.run_rows)).ravel()
+            rows = rows[: rows.searchsorted(len(chosen))]
+            order = np.flatnonzero(chosen[rows]) if self.is_staged else rows[chosen[rows]]
+            if len(order):
+                examples = self._stage(rows) if self.is_staged else self.examples
+                yield examples, shuffled(order, None if key is None else key + number)
 
     def _stage(self, rows: np.ndarray) -> Examples:
         X, targets, weights = self.examples
@@ -118,11 +87,21 @@ class Feed:
             _copy_rows(run, X[place : place + len(run)])
 
         run_each(copy_run, range(0, len(rows), self.run_rows), self.threads)
-        staged_weights = weights.take(rows, mode="clip") if len(weights) else weights
-        return Examples(X, targets.take(rows, axis=0, mode="clip"), staged_weights)
+        return Examples(X, targets.take(rows, axis=0), weights[rows] if len(weights) else weights)
 
 
-def _shuffled(items: np.ndarray, key: int | None, stream: int) -> np.ndarray:
+def _deal_runs(n_runs: int, key: int | None) -> list[np.ndarray]:
+    """Each window's runs, ascending. It gets one, at random, from each group of adjacent runs."""
+    n_windows = -(-n_runs // RUNS_PER_WINDOW)
+    if key is None:
+        return np.array_split(np.arange(n_runs), n_windows)
+    runs = shuffled(np.arange(n_runs), key)
+    by_group = runs[np.argsort(runs // n_windows, kind="stable")]
+    return [by_group[window::n_windows] for window in range(n_windows)]
+
+
+def shuffled(items: np.ndarray, key: int | None) -> np.ndarray:
+    """Shuffles in place, unless the key is None."""
     if key is not None:
-        shuffle(items, key + stream)
+        shuffle(items, key)
     return items

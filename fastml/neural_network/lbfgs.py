@@ -8,6 +8,7 @@ from scipy.optimize import OptimizeResult, minimize
 from fastml.backends.blas import one_blas_thread
 from fastml.kernels.network.activations import Dropout
 from fastml.kernels.network.optimizers import Optimizer
+from fastml.neural_network.stepper import Lap
 from fastml.neural_network.trainer import Trainer
 from fastml.progress import loss_bar
 
@@ -22,17 +23,20 @@ def loss_and_gradient(
         False, -1.0, momentum=0.0, looks_ahead=False, square_momentum=0.0, epsilon=0.0, penalty=penalty
     )
     trainer.moments.first[:] = 0
-    return sum(trainer.run_epoch(step, 0, None, dropout)), trainer.moments.first
+    return sum(trainer.run_epoch(Lap(step, 0, None, dropout))), trainer.moments.first
 
 
 def minimize_loss(trainer: Trainer, settings: Any) -> OptimizeResult:
     """Leaves the best weights in the trainer, whose batch must be all the rows."""
-    layout, packed = trainer.layout, trainer.network.weights.reshape(-1)
+    layout = trainer.layout
     real = np.flatnonzero(layout.pack(layout.unpack(np.ones(layout.weights_shape))))  # not padding
 
+    def move_to(point: np.ndarray) -> None:
+        trainer.network.weights.fill(0)
+        trainer.network.weights.reshape(-1)[real] = point
+
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-        packed[:] = 0
-        packed[real] = point
+        move_to(point)
         loss, gradient = loss_and_gradient(trainer, float(settings.alpha))
         return loss, gradient.take(real).astype(float)
 
@@ -40,11 +44,11 @@ def minimize_loss(trainer: Trainer, settings: Any) -> OptimizeResult:
     with one_blas_thread(), loss_bar(settings.verbose, "step", settings.max_iter) as show:
         result = minimize(
             objective,
-            packed[real].astype(float),
+            trainer.network.weights.take(real).astype(float),
             method="L-BFGS-B",
             jac=True,
             options=options,
             callback=lambda intermediate_result: show(intermediate_result.fun),
         )
-    packed[real] = result.x
+    move_to(result.x)
     return result

@@ -1,15 +1,17 @@
 """MLPRegressor."""
 
+import math
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
 from fastml.neural_network.base import MLP
+from fastml.neural_network.reading import Source
 from fastml.neural_network.request import Given, Request
-from fastml.neural_network.tasks import Numbers, Task, count_columns
+from fastml.neural_network.tasks import Numbers, Task
 from fastml.parameters import one_of
+from fastml.queries import RegressorMixin, lazy_on_chunks
 
 LINK_OF_LOSS = {"squared_error": "identity", "poisson": "exp"}
 
@@ -22,6 +24,7 @@ class MLPRegressor(RegressorMixin, MLP):
     """
 
     _rules = {**MLP._rules, "loss": one_of(*LINK_OF_LOSS)}
+    _target_kind = "numbers"
 
     def __init__(
         self,
@@ -61,14 +64,15 @@ class MLPRegressor(RegressorMixin, MLP):
         """Train for one epoch on these rows."""
         return self._train(Request(Given(X, y, sample_weight), is_partial=True))
 
+    @lazy_on_chunks
     def predict(self, X: Any) -> np.ndarray:
         """A number for each row or, after a fit to several outputs, a row of them."""
         self._require_fitted()
         outputs = self._outputs(X, None, self.n_outputs_)
         return outputs if self.n_outputs_ > 1 else outputs.ravel()
 
-    def _new_task(self, y: np.ndarray, request: Request) -> Task:
-        return Numbers(count_columns(y), LINK_OF_LOSS[self.loss])
+    def _new_task(self, source: Source, request: Request) -> Task:
+        return Numbers(math.prod(source.row_shape), LINK_OF_LOSS[self.loss])
 
-    def _resumed_task(self, y: np.ndarray, request: Request) -> Task:
+    def _resumed_task(self, source: Source, request: Request) -> Task:
         return Numbers(self.n_outputs_, LINK_OF_LOSS[self.loss])

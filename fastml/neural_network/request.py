@@ -34,8 +34,11 @@ def check_request(settings: Any, request: Request) -> None:
         raise ValueError("Pass coefs_init and intercepts_init together.")
     if request.is_partial and settings.early_stopping:
         raise ValueError("partial_fit does not support early_stopping=True")
-    if in_bfloat16 and not HAS_BFLOAT16:
-        raise ValueError("precision='bfloat16' needs a processor with AVX-512 BF16, which this one lacks.")
     for name, is_used in [("dropout", settings.dropout), ("precision", in_bfloat16), ("X_val", has_X)]:
         if is_used and settings.solver == "lbfgs":
             raise ValueError(f"{name} needs solver='adam' or 'sgd', not 'lbfgs'.")
+
+
+def require_bfloat16() -> None:
+    if not HAS_BFLOAT16:
+        raise ValueError("precision='bfloat16' needs a processor with AVX-512 BF16, which this one lacks.")

@@ -9,13 +9,14 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fastml.alerts import warn
-from fastml.neural_network.feed import Lesson, refuse_bad_cells
+from fastml.neural_network.dealing import deal
 from fastml.neural_network.lbfgs import minimize_loss
+from fastml.neural_network.lessons import Course, refuse_bad_cells
 from fastml.neural_network.packing import Model, Weights
 from fastml.neural_network.stochastic import Descent, Progress
 from fastml.neural_network.tasks import Numbers, Task
 from fastml.neural_network.trainer import Trainer
-from fastml.neural_network.validation import assess, hold_out
+from fastml.neural_network.validation import hold_out, mark
 
 USUAL_BATCH_SIZE = 200
 RUNAWAY_GROWTH = 100
@@ -30,8 +31,8 @@ class Job:
     start: Model
     progress: Progress
     task: Task
-    lesson: Lesson
-    watched: Lesson | None
+    course: Course
+    watched: Course | None
     is_partial: bool
     threads: int
 
@@ -40,7 +41,7 @@ class Job:
 
     def _run_lbfgs(self) -> tuple[Weights, dict[str, Any]]:
         settings, progress = self.settings, self.progress
-        trainer = Trainer(self.start, [], self.lesson, self.lesson.features.n_rows, self.threads, False)
+        trainer = Trainer(self.start, [], self.course, self.course.n_rows, self.threads, False)
         result = minimize_loss(trainer, settings)
         weights = trainer.weights()
         self._require_finite(result.fun, weights)
@@ -57,12 +58,14 @@ class Job:
         }
 
     def _run_epochs(self) -> tuple[Weights, dict[str, Any]]:
-        settings, lesson, watched = self.settings, self.lesson, self.watched
+        settings, course, watched = self.settings, self.course, self.watched
         if watched is None and settings.early_stopping:
-            lesson, watched = hold_out(lesson, self.task, settings.validation_fraction, self.progress.seed)
+            course, watched = hold_out(course, self.task, settings.validation_fraction, self.progress.seed)
+        if course.is_chunked and settings.shuffle:
+            course = deal(course, self.progress.seed)
         batch_size = USUAL_BATCH_SIZE if settings.batch_size == "auto" else int(settings.batch_size)
         in_bfloat16 = settings.precision == "bfloat16"
-        trainer = Trainer(self.start, self.progress.moments, lesson, batch_size, self.threads, in_bfloat16)
+        trainer = Trainer(self.start, self.progress.moments, course, batch_size, self.threads, in_bfloat16)
         validate = None if watched is None else partial(self._assess, watched)
 
         descent = Descent(settings, trainer, self.progress, validate)
@@ -89,12 +92,15 @@ class Job:
             "_progress": progress,
         }
 
-    def _assess(self, lesson: Lesson, weights: Weights) -> tuple[float, float]:
-        return assess(self.start._replace(weights=weights), lesson, self.task, self.threads)
+    def _assess(self, course: Course, weights: Weights) -> tuple[float, float]:
+        """The unpenalised loss and the score."""
+        with np.errstate(over="ignore", invalid="ignore"):  # divergence is reported by the training loss
+            marks = mark(self.start._replace(weights=weights), course, self.task)
+            return self.start.loss_factor * marks.loss / marks.weight, self.task.score(marks)
 
     def _require_finite(self, loss: float, weights: Weights) -> None:
         if not (math.isfinite(loss) and weights.are_finite()):
-            refuse_bad_cells(self.lesson.features, self.lesson.targets.dtype)
+            self.course.lessons.each(lambda lesson: refuse_bad_cells(lesson.features, lesson.targets.dtype))
             raise ValueError(DIVERGED.format(sign="a non-finite loss or weights"))
 
     def _has_run_away(self, weights: Weights) -> bool:
@@ -107,4 +113,6 @@ class Job:
             return False
         if weights.largest() <= RUNAWAY_GROWTH * max(1, self.start.weights.largest()):
             return False
-        return not (np.ptp(self.lesson.targets) > 0 and self._assess(self.lesson, weights)[1] > 0)
+        with np.errstate(over="ignore", invalid="ignore"):
+            marks = mark(self.start._replace(weights=weights), self.course, self.task)
+            return not (np.any(marks.spread > 0) and self.task.score(marks) > 0)

@@ -10,6 +10,7 @@ import numpy as np
 from fastml.kernels.network.activations import Dropout
 from fastml.kernels.network.optimizers import Optimizer
 from fastml.neural_network.packing import Weights
+from fastml.neural_network.stepper import Lap
 from fastml.neural_network.trainer import Trainer
 from fastml.progress import loss_bar
 
@@ -87,15 +88,15 @@ class Descent:
         key = (progress.seed + (len(progress.losses) + 1) * EPOCH_STRIDE) % 2**62
         dropout = Dropout(1.0 - float(settings.dropout), key)
         shuffle_key = key if settings.shuffle else None
-        data_loss, penalty = trainer.run_epoch(self._optimizer(), progress.steps, shuffle_key, dropout)
-        loss = trainer.loss_factor * data_loss + penalty
+        data_loss, penalty = trainer.run_epoch(Lap(self._optimizer(), progress.steps, shuffle_key, dropout))
+        loss = trainer.model.loss_factor * data_loss + penalty
         if self.epochs == 0 and loss > NEW_ROWS_JUMP * max(
             progress.losses[-RECENT_EPOCHS:], default=math.inf
         ):
             progress.best_loss = math.inf  # it belongs to other rows, and would stop this fit early
         self.epochs += 1
-        progress.steps += len(trainer.batch_starts)
-        progress.rows_seen += len(trainer.feed.rows)
+        progress.steps += -(-trainer.regime.n_rows // trainer.batch_size)
+        progress.rows_seen += trainer.regime.n_rows
         progress.losses.append(loss)
         return loss
 

@@ -1,11 +1,40 @@
 """What a network's outputs stand for: classes, several labels at once, or numbers."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml.inputs import encode_labels, read_numbers
 from fastml.kernels.network.evaluating import Answers
+
+
+class Marks(NamedTuple):
+    """Weighted sums over some rows, from which a score follows. Only numbers have a mean and a spread."""
+
+    weight: float
+    loss: float
+    merit: Any  # the weight of the right answers or, for each output, the squared error
+    mean: Any = 0
+    spread: Any = 0
+
+
+def add_marks(first: Marks, second: Marks) -> Marks:
+    weight, gap = first.weight + second.weight, second.mean - first.mean
+    share = second.weight / weight
+    spread = first.spread + second.spread + gap**2 * first.weight * share
+    return Marks(
+        weight, first.loss + second.loss, first.merit + second.merit, first.mean + gap * share, spread
+    )
+
+
+def _mark(answers: Answers, merits: np.ndarray, weights: np.ndarray) -> Marks:
+    return Marks(
+        float(weights.sum()), float(_weighted_sum(answers.losses, weights)), _weighted_sum(merits, weights)
+    )
+
+
+def _weighted_sum(values: np.ndarray, weights: np.ndarray) -> Any:
+    return (weights * values.T).sum(axis=-1)
 
 
 class Classes(NamedTuple):
@@ -24,9 +53,12 @@ class Classes(NamedTuple):
             raise ValueError(f"`y` has classes not in `self.classes_`: {unknown} are not in {self.classes}.")
         return np.array([position_of[label] for label in found.tolist()])[codes, None]
 
-    def score(self, answers: Answers, targets: np.ndarray, weights: np.ndarray | None) -> float:
+    def mark(self, answers: Answers, targets: np.ndarray, weights: np.ndarray) -> Marks:
         choices = np.minimum(answers.choices, len(self.classes) - 1)  # a lone class has an output too
-        return float(np.average(choices == targets[:, 0], weights=weights))
+        return _mark(answers, choices == targets[:, 0], weights)
+
+    def score(self, marks: Marks) -> float:
+        return float(marks.merit / marks.weight)
 
 
 class Labels(NamedTuple):
@@ -41,8 +73,11 @@ class Labels(NamedTuple):
             raise ValueError("Multioutput target data is not supported: a 2d y must hold only 0 and 1.")
         return y
 
-    def score(self, answers: Answers, targets: np.ndarray, weights: np.ndarray | None) -> float:
-        return float(np.average(((answers.outputs > 0.5) == targets).all(axis=1), weights=weights))
+    def mark(self, answers: Answers, targets: np.ndarray, weights: np.ndarray) -> Marks:
+        return _mark(answers, ((answers.outputs > 0.5) == targets).all(axis=1), weights)
+
+    def score(self, marks: Marks) -> float:
+        return float(marks.merit / marks.weight)
 
 
 class Numbers(NamedTuple):
@@ -56,21 +91,21 @@ class Numbers(NamedTuple):
             raise ValueError("loss='poisson' needs a y with no negative value.")
         return numbers
 
-    def score(self, answers: Answers, targets: np.ndarray, weights: np.ndarray | None) -> float:
-        """R², averaged over the outputs. As in scikit-learn, a constant one scores 1 if exact, else 0."""
+    def mark(self, answers: Answers, targets: np.ndarray, weights: np.ndarray) -> Marks:
         y = targets.astype(float)
-        error = np.average((y - answers.outputs) ** 2, axis=0, weights=weights)
-        spread = np.average((y - np.average(y, axis=0, weights=weights)) ** 2, axis=0, weights=weights)
+        marks = _mark(answers, (y - answers.outputs) ** 2, weights)
+        mean = y[0] + _weighted_sum(y - y[0], weights) / marks.weight  # exact for a constant
+        return marks._replace(mean=mean, spread=_weighted_sum((y - mean) ** 2, weights))
+
+    def score(self, marks: Marks) -> float:
+        """R², averaged over the outputs. As in scikit-learn, a constant one scores 1 if exact, else 0."""
+        error, spread = marks.merit, marks.spread
         return float(np.mean(np.where(spread > 0, 1 - error / np.where(spread > 0, spread, 1), error == 0)))
 
 
 Task = Classes | Labels | Numbers
 
 
-def count_columns(y: np.ndarray) -> int:
-    return 1 if y.ndim == 1 else y.shape[1]
-
-
 def _require_columns(y: np.ndarray, n_outputs: int) -> None:
-    if count_columns(y) != n_outputs:
-        raise ValueError(f"y has {count_columns(y)} columns, but this network has {n_outputs} outputs.")
+    if (n_columns := 1 if y.ndim == 1 else y.shape[1]) != n_outputs:
+        raise ValueError(f"y has {n_columns} columns, but this network has {n_outputs} outputs.")

@@ -8,14 +8,15 @@ from sklearn import neural_network as theirs
 
 from fastml import neural_network as ours
 from fastml import reference
-from fastml.inputs import read_features
 from fastml.kernels.network.activations import ACTIVATIONS, Dropout
 from fastml.kernels.processor import TILE_VECTORS
 from fastml.kernels.tile import lane_count
-from fastml.neural_network.feed import Lesson
 from fastml.neural_network.lbfgs import loss_and_gradient
 from fastml.neural_network.packing import Model
+from fastml.neural_network.reading import read_source
+from fastml.neural_network.request import Given
 from fastml.neural_network.starting import random_weights
+from fastml.neural_network.tasks import Numbers
 from fastml.neural_network.trainer import Trainer
 from tests.neural_network.problems import fit, flat, problem
 
@@ -51,11 +52,12 @@ def test_reference_gradient_matches_finite_differences():
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_gradient_matches_finite_differences(activation, link, keep, rng):
     X, y = problem(KINDS[link], n_rows=13)
-    lesson = Lesson(read_features(X), y.reshape(13, -1).astype(float), rng.random(13), np.ones(13, bool))
+    source = read_source(Given(X, y, rng.random(13)), "numbers", threads=1)
+    course = source.course(Numbers(y.size // 13, "identity"), X.dtype, class_weight=None)
     weights = random_weights((5, 3, 4, 1 if link == "exp" else 4), activation, np.random.RandomState(0))
 
     def evaluate():
-        trainer = Trainer(Model(weights, activation, link), [], lesson, 13, threads=1, in_bfloat16=False)
+        trainer = Trainer(Model(weights, activation, link), [], course, 13, threads=1, in_bfloat16=False)
         loss, gradient = loss_and_gradient(trainer, 0.3, Dropout(keep, 7))
         return loss, trainer.layout.unpack(gradient)
 

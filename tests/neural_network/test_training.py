@@ -18,8 +18,10 @@ import fastml
 from fastml import MLPClassifier, MLPRegressor
 from fastml.kernels.network.randomness import shuffle
 from fastml.kernels.vector.bfloat16 import HAS_BFLOAT16
-from fastml.neural_network import feed, trainer
-from fastml.neural_network.tasks import Classes
+from fastml.neural_network import feed, stepper
+from fastml.neural_network.reading import read_source
+from fastml.neural_network.request import Given
+from fastml.neural_network.tasks import Classes, Numbers
 from fastml.neural_network.validation import hold_out
 from tests.neural_network.problems import fit, flat, problem
 
@@ -57,9 +59,9 @@ def real_table(request, data_file):
 
 @pytest.fixture
 def eager_threads(monkeypatch):
-    monkeypatch.setattr(trainer, "TRIAL_WORK", 0)
-    monkeypatch.setattr(trainer, "LEAST_SHARE_WORK", 1000)
-    monkeypatch.setattr(trainer, "USUAL_SHARE_WORK", 1000)
+    monkeypatch.setattr(stepper, "TRIAL_WORK", 0)
+    monkeypatch.setattr(stepper, "LEAST_SHARE_WORK", 1000)
+    monkeypatch.setattr(stepper, "USUAL_SHARE_WORK", 1000)
 
 
 @pytest.fixture
@@ -202,8 +204,9 @@ def test_warm_start_on_new_rows_is_not_stopped_by_the_old_fit(first_epochs):
 
 def test_no_class_is_held_out_whole():
     y = np.repeat([0, 1, 2], [145, 1, 154])
-    lesson = feed.Lesson(None, y[:, None], None, np.ones(300, bool))
-    kept, held = hold_out(lesson, Classes(np.arange(3), "softmax", 3), 0.1, seed=0)
+    task, source = Classes(np.arange(3), "softmax", 3), read_source(Given(y[:, None], y, None), "labels", 1)
+    courses = hold_out(source.course(task, np.dtype(float), None), task, 0.1, seed=0)
+    (kept,), (held,) = (course.lessons for course in courses)
     assert np.bincount(y[held.chosen]).tolist() == [14, 0, 15]
     assert (kept.chosen != held.chosen).all()
 
@@ -249,3 +252,15 @@ def test_bfloat16_step_is_within_its_rounding(n_rows, n_columns, hidden, form):
     exact = flat(fit(model.set_params(learning_rate_init=0.01), X, y)) - start
     rounded = flat(fit(model.set_params(precision="bfloat16"), form(X), y)) - start
     assert 1e-5 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 2**-6
+
+
+@pytest.mark.usefixtures("small_windows")
+def test_windows_of_sorted_rows_hold_every_class():
+    y = np.arange(4000) // 160
+    (lesson,) = (
+        read_source(Given(np.ones((4000, 5)), y, None), "numbers", 1)
+        .course(Numbers(1, "identity"), np.dtype(float), None)
+        .lessons
+    )
+    windows = [y[order] for _, order in feed.Feed(lesson, 1, 1).stretches(key=5)]
+    assert_array_equal([np.bincount(window) for window in windows], np.full((20, 25), 8))

@@ -36,9 +36,13 @@ from fastml.kernels.vector.machine import flush_subnormals, set_float_mode
 
 
 class Epoch(NamedTuple):
-    order: Any  # rows of the examples, in the order in which to learn from them
+    """An epoch, and the stretch of it that is at hand."""
+
+    order: Any  # the stretch's rows of the examples, in the order in which to learn from them
+    first: Any  # the stretch's position in the epoch
+    n_rows: Any
     batch_size: Any
-    batch_weights: Any  # the sum of each batch's row weights
+    batch_weights: Any  # the sum of the row weights of each batch that the stretch meets
     steps_before: Any
     dropout: Dropout
 
@@ -68,7 +72,7 @@ def train(
     team: np.ndarray,
     member: int,
 ) -> tuple[int, int]:
-    """Learn from `epoch.order[start:stop]`. Each member of the team calls this.
+    """Learn from the epoch's positions `start` to `stop`. Each member of the team calls this.
 
     Returns the position reached and the number of slices taken.
     """
@@ -76,14 +80,15 @@ def train(
     while start < stop and phase < 2 * most_slices:
         batch = start // epoch.batch_size
         batch_start = batch * epoch.batch_size
-        batch_stop = minimum(batch_start + epoch.batch_size, epoch.order.shape[0])
+        batch_stop = minimum(batch_start + epoch.batch_size, epoch.n_rows)
         end = minimum(start + work.losses.shape[0], minimum(batch_stop, stop))
         rate, steps = optimizer.rate, epoch.steps_before + batch + 1.0
         if optimizer.is_adam:  # undoes the moments' start at zero
             rate *= math.sqrt(1 - optimizer.square_momentum**steps) / (1 - optimizer.momentum**steps)
-        inverse = 1 / epoch.batch_weights[batch]
+        inverse = 1 / epoch.batch_weights[batch - epoch.first // epoch.batch_size]
         loss_scale = (batch_stop - batch_start) * inverse
         step = Step(start == batch_start, end == batch_stop, rate, inverse, loss_scale)
+        rows = epoch.order[start - epoch.first : end - epoch.first]
 
         for is_first_phase in (True, False):
             for turn in range(n_shares):
@@ -91,9 +96,9 @@ def train(
                 if not claim_share(team, share, phase):
                     continue
                 if is_first_phase:
-                    _find_deltas(network, examples, epoch, work, step, start, end, share)
+                    _find_deltas(network, examples, rows, epoch.dropout, work, step, start, share)
                 else:
-                    _move_weights(network, learner, examples.X, epoch.order[start:end], work, step, share)
+                    _move_weights(network, learner, examples.X, rows, work, step, share)
                 finish_share(team, share, phase)
             wait_for_phase(team, phase)
             phase += 1
@@ -106,17 +111,17 @@ def train(
 def _find_deltas(
     network: Network,
     examples: Examples,
-    epoch: Epoch,
+    rows: Array,
+    dropout: Dropout,
     work: Workspace,
     step: Step,
     start: Block,
-    stop: Block,
     share: Block,
 ) -> None:
-    own = _own_rows(stop - start, share, n_shares=work.weight_bounds.shape[0] - 1)
-    part = Slice(examples.X, epoch.order[start:][own], work.units[own], work.deltas[own])
+    own = _own_rows(rows.shape[0], share, n_shares=work.weight_bounds.shape[0] - 1)
+    part = Slice(examples.X, rows[own], work.units[own], work.deltas[own])
     operands = work.operands.of_share(share)
-    dropout = epoch.dropout._replace(key=epoch.dropout.key + start + own.start)
+    dropout = dropout._replace(key=dropout.key + start + own.start)
 
     flaw = gather(part.X, part.rows, network.layers, part.units)
     for position in span(0, part.rows.shape[0]):

@@ -1,0 +1,204 @@
+"""Takes the steps: owns the packed weights, the optimiser's moments and the work space."""
+
+import time
+from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml.backends.pacing import Pacer
+from fastml.backends.threads import run_each
+from fastml.kernels.network.activations import Dropout
+from fastml.kernels.network.gradient import Learner
+from fastml.kernels.network.optimizers import Moments, Optimizer
+from fastml.kernels.network.outputs import Examples
+from fastml.kernels.network.products import Operands
+from fastml.kernels.network.training import Epoch, Workspace, train
+from fastml.kernels.processor import TILE_ROWS
+from fastml.kernels.team import new_team
+from fastml.kernels.tile import aligned_zeros, lane_count
+from fastml.neural_network.feed import Feed
+from fastml.neural_network.packing import Layout, Model, Weights, layout_for
+from fastml.neural_network.request import require_bfloat16
+
+# Work is counted in a forward pass's multiplications. A core trains on about 25 a nanosecond.
+STEP_WORK_PER_WEIGHT = 20
+CALL_WORK = 4_000_000_000
+TRIAL_WORK = 40_000_000  # enough to time; an epoch of less would not repay the waking of threads
+# A thread's part of a slice: the least that can pay, what usually pays, and what always does.
+LEAST_SHARE_WORK, USUAL_SHARE_WORK, AMPLE_SHARE_WORK = 100_000, 600_000, 10_000_000
+LEAST_SLICE_ROWS, MOST_SLICE_ROWS, SLICE_CELLS = 256, 2048, 1 << 16
+
+
+class Regime(NamedTuple):
+    """What holds for a whole fit."""
+
+    batch_size: int
+    n_rows: int
+    weight_unit: float  # row weights and the penalty are divided by it, into the range of float32
+    cells_per_row: float
+    is_sparse: bool
+    dtype: np.dtype
+    in_bfloat16: bool
+
+
+class Lap(NamedTuple):
+    """What holds for one epoch."""
+
+    optimizer: Optimizer
+    steps_before: int
+    key: int | None  # shuffles the rows
+    dropout: Dropout
+
+
+@dataclass
+class Tally:
+    """Sums over an epoch so far. A batch may be left open, to go on with rows that lie elsewhere."""
+
+    n_rows: int = 0
+    loss: float = 0
+    penalty: float = 0
+    open_weight: float = 0
+    open_loss: float = 0  # not yet divided by the batch's weight
+
+
+class State(NamedTuple):
+    """All that steps change. It is not packed, since another machine may have other vectors."""
+
+    model: Model
+    moments: list[Weights]  # those that are missing are zero
+    pending: Weights | None  # the gradient of an open batch
+    tally: Tally
+
+
+class Stepper:
+    def __init__(self, regime: Regime, state: State, threads: int) -> None:
+        if regime.in_bfloat16:
+            require_bfloat16()
+        self.regime, self.batch_size = regime, regime.batch_size
+        self.layout = layout = layout_for(state.model.weights.sizes, regime.dtype, regime.is_sparse)
+        self.restore(state)
+        self.penalties = np.zeros(layout.weights_shape[0] // TILE_ROWS)
+
+        most_rows = min(max(SLICE_CELLS // layout.unit_columns, LEAST_SLICE_ROWS), MOST_SLICE_ROWS)
+        slice_rows = -(-self.batch_size // -(-self.batch_size // most_rows))  # even slices
+
+        row_work = layout.products_per_row(regime.cells_per_row)
+        row_work += STEP_WORK_PER_WEIGHT * self.network.weights.size / self.batch_size
+        slice_work = row_work * slice_rows
+        self.call_slices = max(1, int(CALL_WORK / slice_work))
+        sizes = _team_sizes(slice_work, threads if row_work * regime.n_rows > TRIAL_WORK else 1)
+        first = max(0, bisect_right(sizes, slice_work / USUAL_SHARE_WORK) - 1)
+        self.pacer = Pacer(sizes, first, trial_steps=max(4, int(TRIAL_WORK / slice_work)))
+        self.weight_bounds = {size: _weight_bounds(layout, size) for size in sizes}
+        self.work = _workspace(layout, slice_rows, sizes[-1], regime.in_bfloat16)
+
+    def restore(self, state: State) -> None:
+        self.model, self.tally, pack = state.model, replace(state.tally), self.layout.pack
+        self.network, self.pending = self.layout.network(state.model), pack(state.pending)
+        self.moments = Moments(*map(pack, [*state.moments, None, None][:2]))
+
+    def state(self) -> State:
+        unpack = self.layout.unpack
+        pending = unpack(self.pending) if self.tally.open_weight else None
+        return State(
+            self.model._replace(weights=self.weights()),
+            [*map(unpack, self.moments)],
+            pending,
+            replace(self.tally),
+        )
+
+    def learn(self, feed: Feed, lap: Lap) -> None:
+        """Go on with the epoch, through all of the feed's rows."""
+        optimizer = lap.optimizer._replace(penalty=lap.optimizer.penalty / self.regime.weight_unit)
+        learner = Learner(optimizer, self.moments, self.pending, self.penalties)
+        with np.errstate(over="ignore", invalid="ignore"):  # callers look at the tally
+            for examples, order in feed.stretches(lap.key):
+                self._learn_stretch(learner, examples, order, lap)
+            self.tally.penalty += _drain(self.penalties)
+
+    def _learn_stretch(self, learner: Learner, examples: Examples, order: np.ndarray, lap: Lap) -> None:
+        tally, size, n_rows = self.tally, self.batch_size, self.regime.n_rows
+        start, stop = tally.n_rows, tally.n_rows + len(order)
+        batch_starts = np.arange(start - start % size, stop, size)
+        if len(examples.weights):
+            weights = np.add.reduceat(
+                examples.weights[order], np.maximum(batch_starts - start, 0), dtype=float
+            )
+            weights[0] += tally.open_weight
+        else:
+            weights = np.minimum(stop - batch_starts, float(size))
+        epoch = Epoch(order, start, n_rows, size, weights, lap.steps_before, lap.dropout)
+        kernel = partial(train, self.network, learner, examples, epoch)
+
+        closed = stop if stop == n_rows else max(start, stop - stop % size)
+        if start < closed:
+            earlier = tally.open_loss * min(size, n_rows - int(batch_starts[0])) / float(weights[0])
+            tally.loss += earlier + self._run(kernel, start, closed)
+            tally.open_weight = tally.open_loss = 0
+        if closed < stop:  # that batch's weight is not known yet, so its loss is left unscaled
+            tally.open_weight, weights[-1] = float(weights[-1]), min(size, n_rows - batch_starts[-1])
+            tally.open_loss += self._run(kernel, closed, stop)
+        tally.n_rows = stop
+
+    def _run(self, kernel: Callable, start: int, stop: int) -> float:
+        """Returns the summed loss."""
+        while start < stop:
+            size, most_slices = self.pacer.size, min(self.pacer.steps_left, self.call_slices)
+            work, began = self.work._replace(weight_bounds=self.weight_bounds[size]), time.perf_counter()
+            join = partial(kernel, work, start, stop, most_slices, new_team(size))
+            start, n_slices = run_each(join, range(size), size)[0]
+            self.pacer.record(n_slices, time.perf_counter() - began)
+        return _drain(self.work.losses)
+
+    def weights(self) -> Weights:
+        return self.layout.unpack(self.network.weights)
+
+
+def _drain(sums: np.ndarray) -> float:
+    total = float(sums.sum())
+    sums.fill(0)
+    return total
+
+
+def _team_sizes(slice_work: float, threads: int) -> list[int]:
+    """The sizes worth trying, each about twice the one before."""
+    sizes = [max(1, min(threads, int(slice_work / LEAST_SHARE_WORK)))]
+    while sizes[0] > 1 and slice_work / sizes[0] < AMPLE_SHARE_WORK:
+        sizes.insert(0, sizes[0] // 2)
+    return sizes
+
+
+def _workspace(layout: Layout, slice_rows: int, shares: int, in_bfloat16: bool) -> Workspace:
+    dtype, units, panel_width = layout.dtype, layout.units(slice_rows), layout.weights_shape[1]
+    widest = max(layer.padded_outputs for layer in layout.layers)
+    operands = Operands(None, None)
+    if in_bfloat16:
+        longest, margin = max(layout.unit_columns, len(units)), 2 * lane_count(dtype)
+        operands = Operands(
+            aligned_zeros((shares, len(units) * (layout.unit_columns + margin)), dtype),
+            aligned_zeros((shares, longest * (panel_width + margin)), dtype),
+        )
+    return Workspace(
+        units=units,
+        deltas=aligned_zeros((len(units), layout.delta_columns), dtype),
+        losses=np.zeros(slice_rows),
+        sheets=aligned_zeros((shares, *layout.sheet_shape), dtype),
+        turned=aligned_zeros((shares, widest, panel_width), dtype),
+        operands=operands,
+        weight_bounds=None,
+    )
+
+
+def _weight_bounds(layout: Layout, shares: int) -> np.ndarray:
+    """Cut the rows of the weights, between tiles, into shares of about equal work."""
+    if shares == 1:
+        return np.array([0, layout.weights_shape[0]])
+    lanes = lane_count(layout.dtype)
+    vectors = [-(-(outputs.stop - outputs.start) // lanes) for _, _, outputs in layout.panels]
+    tiles = [layout.layers[number].panel_rows // TILE_ROWS for number, _, _ in layout.panels]
+    work = np.cumsum(np.repeat(np.maximum(vectors, 1.5), tiles))  # a one-vector tile waits on its own sums
+    return TILE_ROWS * np.searchsorted(work, np.linspace(0, work[-1], shares + 1), side="right")
