@@ -68,7 +68,7 @@ CV_RESULTS = Rule(
 )
 
 
-def within(values: np.ndarray, low: int, stop: int) -> bool:
+def within(values: np.ndarray, low: float, stop: float) -> bool:
     return not values.size or bool(low <= values.min() and values.max() < stop)
 
 

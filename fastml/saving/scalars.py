@@ -37,7 +37,12 @@ def _zone_of(moment: Any) -> Any:
 
 
 def _tzinfo(zone: Any) -> Any:
-    return None if zone is None else ZoneInfo(zone) if isinstance(zone, str) else timezone(zone)
+    if not isinstance(zone, str):
+        return None if zone is None else timezone(zone)
+    try:
+        return ZoneInfo(zone)
+    except (KeyError, OSError):
+        raise ValueError(f"the time zone {zone!r} is not known here") from None
 
 
 def _on_the_clock(kind: Any) -> Form:

@@ -23,16 +23,11 @@ from fastml.tree import C45Classifier
 from fastml.tree.nodes import NONE, Nodes, owners, to_bounds
 from fastml.tree.structure import Tree
 
-# The arrays with a cell for each node: their names in the file, and their names and dtypes in `Nodes`.
+# The arrays of `Nodes` that are saved as they are, under the same names.
 NODE_ARRAYS = {
-    "n_rows": ("n_rows", np.int32),
-    "weight": ("weight", np.float64),
-    "impurity": ("impurity", np.float64),
-    "column": ("column", np.int32),
-    "threshold": ("threshold", np.float64),
-    "missing_child": ("missing_child", np.int32),
-    "saw_missing": ("saw_missing", bool),
-    "unseen_child": ("unseen_child", np.int32),
+    **dict.fromkeys(["parent", "n_rows", "column", "missing_child", "unseen_child"], np.int32),
+    **dict.fromkeys(["weight", "impurity", "threshold"], np.float64),
+    "saw_missing": np.bool_,
 }
 
 
@@ -43,11 +38,7 @@ def describe(model: Any) -> dict[str, Any]:
         if categories is None
         else model.is_categorical_,
         "categories": [levels for levels in categories or [] if levels is not None],
-        "nodes": {
-            "parent": nodes.parent,
-            **{name: getattr(nodes, field) for name, (field, _) in NODE_ARRAYS.items()},
-            "gap": nodes.gap,
-        },
+        "nodes": {name: getattr(nodes, name) for name in [*NODE_ARRAYS, "gap"]},
         "routes": {"bounds": nodes.route_bounds, "category": nodes.route_level, "child": nodes.route_child},
     }
     if is_classifier(model):
@@ -100,15 +91,16 @@ def _restore_categories(fields: Fields, is_categorical: np.ndarray) -> list | No
 
 
 def _restore_nodes(fields: Fields) -> dict[str, np.ndarray]:
-    parent = fields.take("parent", array(np.int32, None))
-    n_nodes = len(parent)
     arrays = {
-        field: fields.take(name, array(dtype, n_nodes, finite=name != "threshold"))
-        for name, (field, dtype) in NODE_ARRAYS.items()
+        name: fields.take(name, array(dtype, None, finite=False)) for name, dtype in NODE_ARRAYS.items()
     }
-    require((arrays["weight"] > 0).all() and (arrays["n_rows"] > 0).all(), "a node holds no rows")
-    gap = fields.take("gap", array(np.float64, n_nodes, 2, finite=False))
-    return arrays | {"parent": parent, "depth": _checked_depths(parent), "gap": gap}
+    arrays["gap"] = fields.take("gap", array(np.float64, None, 2, finite=False))
+    require(len(set(map(len, arrays.values()))) == 1, "the arrays of fitted.nodes differ in length")
+    require((arrays["n_rows"] > 0).all(), "a node holds no rows")
+    require(
+        within(arrays["weight"], 0, np.inf) and arrays["weight"][:1].all(), "a node's weight is impossible"
+    )
+    return arrays | {"depth": _checked_depths(arrays["parent"])}
 
 
 def _checked_depths(parent: np.ndarray) -> np.ndarray:

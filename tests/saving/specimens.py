@@ -3,8 +3,12 @@
 import copy
 import dataclasses
 import warnings
+from datetime import UTC, date, datetime, time, timedelta, timezone
+from decimal import Decimal
 from functools import cache
 from typing import Any, NamedTuple
+from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -39,6 +43,47 @@ MIXED = pd.DataFrame(
 SMALL = {"hidden_layer_sizes": (3,), "max_iter": 4, "random_state": 0}
 
 
+def objects(*items):
+    return np.fromiter(items, object)
+
+
+PARIS = ZoneInfo("Europe/Paris")
+LABELS = {
+    "scripts": np.array(["", "naïve 猫 🐈", 'a"\\[{\n\0b']),
+    "surrogate": objects("a", "\udce9", "{$array}"),
+    "variable_width": np.array(["a", "bb", "ccc"], "T"),
+    "bytes": np.array([b"\xff", b"a", b"\0b"]),
+    "object_bytes": objects(b"\xff\0", b"", b"a"),
+    "bool": np.array([False, True, True]),
+    "big_endian": np.array([1, 5, 9], ">i2"),
+    "uint64": np.array([0, 2**63, 2**64 - 1], np.uint64),
+    "huge": objects(-(10**30), 2**63, 10**400),
+    "floats": np.array([-1, 0, 1e30], np.float32),
+    "datetime64": np.array(["1969-12-31", "2024-02-29", "2262-01-01"], "M8[ns]"),
+    "timedelta64": np.array([1, 2, 3], "m8[15m]"),
+    "dates": objects(date(1, 1, 1), date(2024, 2, 29), date(9999, 1, 1)),
+    "datetimes": objects(
+        datetime(2024, 10, 27, 2, 30, tzinfo=PARIS, fold=1),
+        datetime(2020, 1, 1, tzinfo=UTC),
+        datetime(2021, 1, 1, 0, 0, 0, 7, tzinfo=timezone(timedelta(hours=-5.5))),
+    ),
+    "times": objects(time(0), time(12, 30), time(23, 59, 59, 1)),
+    "timedeltas": objects(timedelta(-1, 5), timedelta(0), timedelta(3, 2, 1)),
+    "decimals": objects(Decimal("1.10"), Decimal("2"), Decimal("1E+50")),
+    "uuids": objects(UUID(int=1), UUID(int=2), UUID(int=2**127)),
+    "tuples": objects((1, "a"), (1, "b"), (2, "a")),
+    "timestamps": objects(*pd.date_range("2024-03-30 00:00:00.000000001", periods=3, tz=PARIS)),
+    "pandas_timedeltas": objects(*pd.to_timedelta([1, 2, 3])),
+    "intervals": objects(*pd.IntervalIndex.from_breaks([0, 0.5, 18, np.inf])),
+    "periods": objects(*pd.period_range("2024Q1", periods=3, freq="Q")),
+}
+# A category of each kind that has a tag.
+ODDITIES = objects(
+    *(labels[position] for labels in LABELS.values() if labels.dtype == object for position in (0, 1)),
+    *(np.float32(0.5), np.datetime64("2001-02"), float("inf")),
+)
+
+
 class Recipe(NamedTuple):
     model: Any
     X: Any
@@ -62,6 +107,11 @@ RECIPES = {
     "tree_outputs": Recipe(f.DecisionTreeClassifier(max_depth=4), HOLES, np.column_stack([THREE, NOISE > 0])),
     "tree_cv": Recipe(f.DecisionTreeClassifier(ccp_alpha="cv", cv=StratifiedKFold(3)), X, TWO),
     "tree_regressor": Recipe(f.DecisionTreeRegressor(max_depth=4), HOLES, PAIRS),
+    "tree_oddities": Recipe(
+        f.DecisionTreeClassifier(class_weight={"a": 2.0}),
+        ODDITIES[:, None],
+        LABELS["variable_width"][THREE[: len(ODDITIES)]],
+    ),
     "c45": Recipe(f.C45Classifier(), MIXED, THREE),
     "neighbors": Recipe(f.NearestNeighbors(p=3, metric_params={"w": [1, 2, 0.5, 1]}), X, None),
     "neighbors_classifier": Recipe(f.KNeighborsClassifier("cv", max_neighbors=7), FRAME, TWO),
@@ -87,6 +137,11 @@ def questions(model, X, y):
         for method in ("predict", "predict_proba", "apply", "kneighbors")
         if hasattr(model, method)
     }
+    for name in "feature_names_in_", "n_iter_", "loss_curve_", "validation_scores_", "n_neighbors_":
+        if getattr(model, name, None) is not None:
+            asked[name] = lambda name=name: np.array(getattr(model, name))
+    if hasattr(model, "cv_results_"):
+        asked["cv_results_"] = lambda: list(model.cv_results_.values())
     if hasattr(model, "tree_"):
         asked["text"] = lambda: export_text(model, max_depth=None, show_weights=True)
         asked["graph"] = lambda: export_graphviz(model, filled=True)

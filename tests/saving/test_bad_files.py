@@ -150,7 +150,7 @@ BAD_CELLS = [
     ("tree", "nodes.missing_child", 0, 0, "missing_child"),
     ("tree", "nodes.unseen_child", 0, -1, "unseen_child"),
     ("c45", "nodes.missing_child", 0, 1, "missing_child"),
-    ("c45", "nodes.weight", 0, 0, "holds no rows"),
+    ("c45", "nodes.weight", 0, 0, "weight is impossible"),
     ("tree", "routes.category", -1, 4, "must name categories"),
     ("tree", "routes.child", 0, 0, "child of its node"),
     ("tree", "routes.bounds", 1, 10**9, "must rise"),

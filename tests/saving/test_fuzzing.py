@@ -58,7 +58,9 @@ def damage_field(parts, rng):
 
 
 def damage_cell(parts, rng):
-    array = pick(rng, [array for array in parts.arrays.values() if array.size])
+    array = pick(rng, list(parts.arrays.values()))
+    if not array.size:
+        return
     cell, other = rng.integers(array.size, size=2)
     values = [array.flat[other]]
     if array.dtype.kind == "i":

@@ -4,10 +4,6 @@ import pickle
 import subprocess
 import sys
 from collections import defaultdict
-from datetime import UTC, date, datetime, time, timedelta, timezone
-from decimal import Decimal
-from uuid import UUID
-from zoneinfo import ZoneInfo
 
 import joblib
 import numpy as np
@@ -24,6 +20,7 @@ from fastml.saving.scalars import SPLITTERS
 from tests.saving.specimens import (
     FRAME,
     HOLES,
+    LABELS,
     MIXED,
     NUMBERS,
     PAIRS,
@@ -35,6 +32,7 @@ from tests.saving.specimens import (
     X,
     answers,
     assert_same,
+    objects,
     specimen,
 )
 
@@ -60,10 +58,6 @@ def assert_survives(reload):
     return check
 
 
-def objects(*items):
-    return np.fromiter(items, object)
-
-
 def test_every_estimator_has_a_specimen():
     assert {type(recipe.model).__name__ for recipe in RECIPES.values()} == set(fastml.__all__)
 
@@ -86,38 +80,6 @@ def test_saving_a_loaded_model_gives_the_same_bytes(name, tmp_path):
     fastml.save(specimen(name), tmp_path / "first")
     fastml.save(fastml.load(tmp_path / "first"), str(tmp_path / "second"))
     assert (tmp_path / "first").read_bytes() == (tmp_path / "second").read_bytes()
-
-
-PARIS = ZoneInfo("Europe/Paris")
-LABELS = {
-    "scripts": np.array(["", "naïve 猫 🐈", 'a"\\[{\n\0b']),
-    "surrogate": objects("a", "\udce9", "{$array}"),
-    "variable_width": np.array(["a", "bb", "ccc"], "T"),
-    "bytes": np.array([b"\xff", b"a", b"\0b"]),
-    "object_bytes": objects(b"\xff\0", b"", b"a"),
-    "bool": np.array([False, True, True]),
-    "big_endian": np.array([1, 5, 9], ">i2"),
-    "uint64": np.array([0, 2**63, 2**64 - 1], np.uint64),
-    "huge": objects(-(10**30), 2**63, 10**400),
-    "floats": np.array([-1, 0, 1e30], np.float32),
-    "datetime64": np.array(["1969-12-31", "2024-02-29", "2262-01-01"], "M8[ns]"),
-    "timedelta64": np.array([1, 2, 3], "m8[15m]"),
-    "dates": objects(date(1, 1, 1), date(2024, 2, 29), date(9999, 1, 1)),
-    "datetimes": objects(
-        datetime(2024, 10, 27, 2, 30, tzinfo=PARIS, fold=1),
-        datetime(2020, 1, 1, tzinfo=UTC),
-        datetime(2021, 1, 1, 0, 0, 0, 7, tzinfo=timezone(timedelta(hours=-5.5))),
-    ),
-    "times": objects(time(0), time(12, 30), time(23, 59, 59, 1)),
-    "timedeltas": objects(timedelta(-1, 5), timedelta(0), timedelta(3, 2, 1)),
-    "decimals": objects(Decimal("1.10"), Decimal("2"), Decimal("1E+50")),
-    "uuids": objects(UUID(int=1), UUID(int=2), UUID(int=2**127)),
-    "tuples": objects((1, "a"), (1, "b"), (2, "a")),
-    "timestamps": objects(*pd.date_range("2024-03-30 00:00:00.000000001", periods=3, tz=PARIS)),
-    "pandas_timedeltas": objects(*pd.to_timedelta([1, 2, 3])),
-    "intervals": objects(*pd.IntervalIndex.from_breaks([0, 0.5, 18, np.inf])),
-    "periods": objects(*pd.period_range("2024Q1", periods=3, freq="Q")),
-}
 
 
 @pytest.mark.parametrize("kind", LABELS)
