@@ -1,20 +1,16 @@
 """What a pass computes on one block of rows: each function sets up a kernel's buffers and calls it.
 
-θ has a row for each score, with the intercept first. Gram matrices stay as the kernels leave them, a
-padded lower triangle, until `unfold` is called on their total.
+θ has a row for each score, with the intercept first.
 """
 
 import math
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from fastml.kernels.csr import SparseRows
-from fastml.kernels.linear import gram, losses, moments, scoring, sparse_gram
+from fastml.kernels.linear import losses, moments, scoring
 from fastml.kernels.linear.products import CLASS_TILE_ROWS
-from fastml.kernels.processor import TILE_ROWS
 from fastml.kernels.tile import aligned_zeros, lane_count, round_up
 
 LANES = lane_count(np.float64)
@@ -24,13 +20,10 @@ EQUAL_WEIGHTS = np.empty(0)
 # Rows that a kernel works on at once: as many as stay in the first or second level of cache.
 ROW_MAJOR_BYTES, COLUMN_MAJOR_BYTES, MOST_ROWS = 12_000, 500_000, 1024
 SPARSE_ROWS = 128
-GRAM_ROWS = 64  # also bounds the rounding error of the exact sums
-DEEP_GRAM_ROWS = 256  # where adding a tile to the totals is dear: it converts them, or they are out of cache
-MOST_CACHED_COLUMNS = 200
 MOST_UNALIGNED_CELLS = 500  # aligning a buffer this small takes longer than it saves
 
 
-def _zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
+def buffer(shape: tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
     return aligned_zeros(shape, dtype) if math.prod(shape) > MOST_UNALIGNED_CELLS else np.zeros(shape, dtype)
 
 
@@ -39,7 +32,7 @@ class Gradient(NamedTuple):
     slopes: np.ndarray  # shaped as θ
 
 
-def _table(X: Any) -> Any:
+def table_of(X: Any) -> Any:
     return X if isinstance(X, np.ndarray) else SparseRows(X.data, X.indices, X.indptr)
 
 
@@ -53,10 +46,10 @@ def _depth(X: Any) -> int:
     return min(round_up(COLUMN_MAJOR_BYTES // (X.shape[1] * X.itemsize) + 1, 8 * ROW_STEP), MOST_ROWS)
 
 
-def _panel(depth: int, n_columns: int, dtype: Any = np.float64) -> np.ndarray:
+def new_panel(depth: int, n_columns: int, dtype: Any = np.float64) -> np.ndarray:
     """An odd number of vectors wide, so that a column's cells do not crowd into a few sets of the cache."""
     lanes = lane_count(dtype)
-    return _zeros((depth, round_up(n_columns, lanes) | lanes), dtype)
+    return buffer((depth, round_up(n_columns, lanes) | lanes), dtype)
 
 
 class Coefficients(NamedTuple):
@@ -73,7 +66,7 @@ def prepare(coef: np.ndarray, intercept: Any) -> Coefficients:
         padded = np.zeros(1 + round_up(n_columns, LANES))
         padded[:n_columns], padded[-1:] = coef, intercept
     else:
-        padded = _zeros((n_columns + 1, round_up(n_scores, LANES)))
+        padded = buffer((n_columns + 1, round_up(n_scores, LANES)))
         padded[:-1, :n_scores], padded[-1, :n_scores] = coef.T, intercept
     return Coefficients(padded, n_scores)
 
@@ -85,9 +78,9 @@ def prepare_theta(theta: np.ndarray) -> Coefficients:
 def _class_space(X: Any, n_scores: int) -> losses.ClassSpace:
     n_columns = X.shape[1] if isinstance(X, np.ndarray) else 0
     depth = round_up(min(X.shape[0], 64, COLUMN_MAJOR_BYTES // (1 + 8 * n_columns) + 1), ROW_STEP)
-    scores = _zeros((depth, round_up(n_scores, LANES)))
+    scores = buffer((depth, round_up(n_scores, LANES)))
     return losses.ClassSpace(
-        _panel(depth, round_up(n_columns + 1, CLASS_TILE_ROWS)),
+        new_panel(depth, round_up(n_columns + 1, CLASS_TILE_ROWS)),
         scores,
         np.zeros((n_scores, depth)),
     )
@@ -97,9 +90,11 @@ def scores(X: Any, theta: Coefficients) -> tuple[np.ndarray, bool]:
     """The rows' scores, as a vector if each has one, and whether all are finite."""
     if theta.n_scores == 1:
         out = np.empty(X.shape[0])
-        return out, scoring.write_scores(_table(X), theta.padded, np.zeros(_depth(X)), out)
+        return out, scoring.write_scores(table_of(X), theta.padded, np.zeros(_depth(X)), out)
     table = np.empty((X.shape[0], theta.n_scores))
-    return table, scoring.write_class_scores(_table(X), theta.padded, _class_space(X, theta.n_scores), table)
+    return table, scoring.write_class_scores(
+        table_of(X), theta.padded, _class_space(X, theta.n_scores), table
+    )
 
 
 def write_probabilities(z: np.ndarray, out: np.ndarray) -> np.ndarray:
@@ -124,73 +119,13 @@ def gradient(X: Any, y: np.ndarray, weights: np.ndarray | None, theta: Coefficie
     weights, n_columns = EQUAL_WEIGHTS if weights is None else weights, X.shape[1]
     if theta.n_scores == 1:
         line, scratch = np.zeros(len(theta.padded)), np.zeros(_depth(X))
-        loss, line[0] = losses.add_gradient(_table(X), y, weights, theta.padded, scratch, line[1:])
+        loss, line[0] = losses.add_gradient(table_of(X), y, weights, theta.padded, scratch, line[1:])
         return Gradient(loss, line[None, : 1 + n_columns])
-    slopes = _zeros((1 + round_up(n_columns, CLASS_TILE_ROWS), theta.padded.shape[1]))
+    slopes = buffer((1 + round_up(n_columns, CLASS_TILE_ROWS), theta.padded.shape[1]))
     space, error_sums = _class_space(X, theta.n_scores), np.zeros((theta.n_scores, LANES))
-    loss = losses.add_softmax_gradient(_table(X), y, weights, theta.padded, space, slopes[1:], error_sums)
+    loss = losses.add_softmax_gradient(table_of(X), y, weights, theta.padded, space, slopes[1:], error_sums)
     slopes[0, : theta.n_scores] = error_sums.sum(axis=1)
     return Gradient(loss, slopes[: 1 + n_columns, : theta.n_scores].T)
-
-
-def grams(
-    X: Any,
-    Y: np.ndarray | None,
-    roots: np.ndarray | None,
-    shift: np.ndarray,
-    dtype: Any = np.float64,
-    exact: bool = False,
-) -> np.ndarray:
-    """AᵀA for A = root·((1, X, Y) − shift), once for each row of `roots`, summed at first in `dtype`.
-
-    If `exact` there is one row of roots, and the result is two matrices whose sum has about 30 digits.
-    """
-    (n_rows, n_columns), size = X.shape, len(shift)
-    Y = np.empty((n_rows, 0)) if Y is None else Y
-    padded = round_up(size, TILE_ROWS)
-    count = 2 if exact else 1 if roots is None else len(roots)
-    sums = _zeros((count, padded, round_up(padded, lane_count(dtype))))
-    shift, target_shift = shift[1 : 1 + n_columns], shift[1 + n_columns :]
-
-    if not isinstance(X, np.ndarray):
-        if shift.any():  # only columns without zeros are shifted, so X stays as sparse
-            X = X - sparse.csr_array(np.ones((n_rows, 1))) @ sparse.csr_array(shift[None])
-            X.sort_indices()
-        roots = np.ones((1, n_rows)) if roots is None else roots
-        scratch = sparse_gram.SparseRow(np.empty(size, np.intp), np.empty(size))
-        if exact:
-            sparse_gram.add_exact_sparse_gram(_table(X), Y - target_shift, roots[0], scratch, sums)
-        else:
-            sparse_gram.add_sparse_grams(_table(X), Y - target_shift, roots, scratch, sums)
-        return sums
-
-    deep = not exact and (dtype is np.float32 or size > MOST_CACHED_COLUMNS)
-    panel = _panel(DEEP_GRAM_ROWS if deep else GRAM_ROWS, padded, dtype)
-    space = gram.Workspace(np.zeros(panel.shape[1], dtype), target_shift, panel, np.ones(len(panel), dtype))
-    space.shift[:n_columns], space.shift[n_columns] = shift, -1
-    if exact:
-        gram.add_exact_gram(
-            X, Y, EQUAL_WEIGHTS if roots is None else roots[0], space, np.empty(panel.shape[1]), sums
-        )
-    else:
-        gram.add_grams(X, Y, EQUAL_WEIGHTS[None] if roots is None else roots, space, sums)
-    return sums
-
-
-def unfold(sums: np.ndarray, n_columns: int, size: int) -> np.ndarray:
-    """The symmetric matrices over (1, X, Y) that the results of `grams` stand for."""
-    places = _remembered_places if size <= MOST_CACHED_COLUMNS else _places
-    return sums.reshape(*sums.shape[:-2], -1).take(places(n_columns, size, sums.shape[-1]), axis=-1)
-
-
-def _places(n_columns: int, size: int, width: int) -> np.ndarray:
-    """Where each cell of the symmetric matrix lies in a lower triangle over (X, 1, Y)."""
-    order = np.concatenate([[n_columns], np.arange(n_columns), np.arange(n_columns + 1, size)])
-    places = np.add.outer(order * width, order)
-    return np.maximum(places, places.T)
-
-
-_remembered_places = lru_cache(maxsize=8)(_places)
 
 
 def column_moments(X: Any, factors: np.ndarray) -> np.ndarray:
@@ -198,10 +133,10 @@ def column_moments(X: Any, factors: np.ndarray) -> np.ndarray:
     n_scores, n_columns = len(factors), X.shape[1]
     if isinstance(X, np.ndarray):
         space = _class_space(X, n_scores)
-        sums = _zeros((2, 1 + round_up(n_columns, CLASS_TILE_ROWS), space.scores.shape[1]))
+        sums = buffer((2, 1 + round_up(n_columns, CLASS_TILE_ROWS), space.scores.shape[1]))
         moments.add_moments(X, np.ascontiguousarray(factors), space, sums[0, 1:], sums[1, 1:])
     else:
         sums = np.zeros((2, 1 + n_columns, n_scores))
-        moments.add_sparse_moments(_table(X), factors.T.copy(), sums[0, 1:], sums[1, 1:])
+        moments.add_sparse_moments(table_of(X), factors.T.copy(), sums[0, 1:], sums[1, 1:])
     sums[:, 0, :n_scores] = factors.sum(axis=1)
     return sums[:, : 1 + n_columns, :n_scores].transpose(0, 2, 1)

@@ -8,7 +8,7 @@ import numpy as np
 from fastml.backends.rows import Rows
 from fastml.inputs import Features
 from fastml.kernels.vector import doubled
-from fastml.linear_model import blocks
+from fastml.linear_model import blocks, grams
 from fastml.linear_model.blocks import Gradient
 
 DEFAULT_MAX_ITER = 10_000  # for every solver that iterates
@@ -74,14 +74,14 @@ def gram(rows: Rows, shift: np.ndarray, dtype: Any = np.float64, exact: bool = F
     n_columns, size = rows.features.n_columns, len(shift)
 
     def run(X: Any, Y: np.ndarray | None, weights: np.ndarray | None) -> np.ndarray:
-        return blocks.grams(X, Y, None if weights is None else np.sqrt(weights)[None], shift, dtype, exact)
+        return grams.grams(X, Y, None if weights is None else np.sqrt(weights)[None], shift, dtype, exact)
 
     effort = gram_effort(rows.features, size - n_columns - 1)
     if exact:
         sums = rows.total(run, 2 * effort, add_exactly, result_cells=4 * size**2)
     else:
         sums = rows.total(run, effort, operator.iadd, result_cells=size**2)
-    return blocks.unfold(sums, n_columns, size)
+    return grams.unfold(sums, n_columns, size)
 
 
 def row_gram(table: np.ndarray, rows: Rows) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastml.backends.rows import Rows
 from fastml.linear_model import blocks
+from fastml.linear_model.grams import grams, unfold
 from fastml.linear_model.passes import add_exactly, gram_effort, require_finite, score_effort
 from fastml.linear_model.samples import GOLDEN_RATIO
 
@@ -48,14 +49,14 @@ def pair_grams(rows: Rows, theta: np.ndarray, shift: np.ndarray, exact: bool = F
         roots, parts = np.sqrt(_probabilities(X, prepared)), []
         weighted = roots if weights is None else roots * np.sqrt(weights)
         for later, earlier in _pair_batches(n_classes, 1 if exact else 1 + CACHED_CELLS // X.shape[0]):
-            parts.append(blocks.grams(X, None, roots[later] * weighted[earlier], shift, exact=exact))
+            parts.append(grams(X, None, roots[later] * weighted[earlier], shift, exact=exact))
         return np.stack(parts, axis=1) if exact else np.concatenate(parts)[None]
 
     merge = add_exactly if exact else operator.iadd
     sums = rows.total(run, n_pairs * gram_effort(rows.features), merge, n_pairs * (size**2 + CALL_CELLS))
-    grams = blocks.unfold(sums, size - 1, size)
-    require_finite(grams, rows.features)
-    return grams
+    matrices = unfold(sums, size - 1, size)
+    require_finite(matrices, rows.features)
+    return matrices
 
 
 def class_grams(rows: Rows, theta: np.ndarray, shift: np.ndarray) -> np.ndarray:
@@ -71,13 +72,13 @@ def class_grams(rows: Rows, theta: np.ndarray, shift: np.ndarray) -> np.ndarray:
             little = curvatures.mean() / 2
             kept = np.flatnonzero(curvatures > draws * little)
             roots = np.sqrt(np.maximum(curvatures[kept], little))
-            parts.append(blocks.grams(X[kept], None, roots[None], shift))
+            parts.append(grams(X[kept], None, roots[None], shift))
         return np.concatenate(parts)
 
     effort, result_cells = len(theta) * gram_effort(rows.features) / 2, len(theta) * (size**2 + CALL_CELLS)
-    grams = blocks.unfold(rows.total(run, effort, operator.iadd, result_cells), size - 1, size)
-    require_finite(grams, rows.features)
-    return grams
+    matrices = unfold(rows.total(run, effort, operator.iadd, result_cells), size - 1, size)
+    require_finite(matrices, rows.features)
+    return matrices
 
 
 def curved_moments(rows: Rows, theta: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from fastml.kernels.compiling import kernel
 from fastml.kernels.linear.tables import pack, prefetch_columns
 from fastml.kernels.processor import TILE_ROWS, TILE_VECTORS
-from fastml.kernels.tile import multiply, zero_tile
+from fastml.kernels.tile import CACHE_LINE_BYTES, multiply, zero_tile
 from fastml.kernels.vector import (
     Array,
     Block,
@@ -23,6 +24,7 @@ from fastml.kernels.vector import (
     load_clipped,
     load_column,
     load_row,
+    maximum,
     minimum,
     repeat,
     span,
@@ -40,28 +42,55 @@ from fastml.kernels.vector.doubled import add, fused
 class Workspace(NamedTuple):
     shift: Any  # for X, then −1 to make the column of ones, then zeros to the panel's width
     target_shift: Any
-    panel: Any  # a few rows of A, padded to whole vectors
-    factors: Any  # their roots; starts as ones
+    panels: Any  # two lots of a few rows of A, padded to whole vectors
+    factors: Any  # the roots of the rows being packed; starts as ones
 
 
-def _panels(X: Array, Y: Array, roots: Array, space: Workspace) -> Iterator[tuple[Array, Block]]:
-    """Yields a few rows of A at a time, and the row that comes next."""
-    panel, factors = space.panel, space.factors
-    for start in span(0, X.shape[0], panel.shape[0]):
-        count = minimum(panel.shape[0], X.shape[0] - start)
+class _Turn(NamedTuple):
+    """A few rows of A to multiply, and the rows of X that follow them."""
+
+    panel: Array
+    following: Block
+    next_panel: Array
+    n_left: Block  # of the vectors along each following row, so many are left for the tiles to pack
+
+
+def _turns(X: Array, Y: Array, roots: Array, space: Workspace, tiles_pack: bool) -> Iterator[_Turn]:
+    panels, factors, lanes = space.panels, space.factors, zeros(space.panels).lanes
+    depth = panels.shape[1]
+    for turn in span(0, (X.shape[0] + depth - 1) // depth + 1):
+        start, packed = turn * depth, panels[turn & 1]
+        count = minimum(depth, X.shape[0] - start)
         with when(roots.shape[0] > 0):
-            for row in span(0, count, width(vector := zeros(factors))):
-                store(factors, row, load_clipped(vector, roots, start + row))
-        pack(X[start : start + count], space.shift, factors, panel)
+            for row in span(0, count, lanes):
+                store(factors, row, load_clipped(zeros(factors), roots, start + row))
+        n_left = where((turn > 0) & (count == depth) & tiles_pack, X.shape[1] // lanes, 0)
+        with when(turn > 0):
+            yield _Turn(panels[~turn & 1][: minimum(depth, count + depth)], start, packed, n_left)
+        done = n_left * lanes
+        pack(X[start : start + count, done:], space.shift[done:], factors, packed[:, done:])
         for target in span(0, Y.shape[1]):
-            column, shift = panel[:, X.shape[1] + 1 + target], space.target_shift[target]
+            column, shift = packed[:, X.shape[1] + 1 + target], space.target_shift[target]
             for row in span(0, count):
                 column[row] = (Y[start + row, target] - shift) * factors[row]
-        yield panel[:count], start + count
+
+
+def _pack_meanwhile(X: Array, space: Workspace, turn: _Turn, share: Block) -> Callable[[Block], None]:
+    """Step k packs one vector of the k-th following row. Among a tile's products, that costs nothing."""
+    depth, vector = turn.panel.shape[0], zeros(turn.panel)
+    column = maximum(minimum(share, turn.n_left - 1), 0) * vector.lanes
+    rows, shift = X[turn.following :], load(vector, space.shift, column)
+    ask = prefetch_columns(X, turn.following + depth, depth, share)
+
+    def pack_vector(k: Block) -> None:
+        store(turn.next_panel, (k, column), (load(vector, rows, (k, column)) - shift) * space.factors[k])
+        ask(k)
+
+    return pack_vector
 
 
 def _add_tile(
-    panel: Array, row: Block, column: Block, gram: Array, meanwhile: Callable, vectors: int
+    panel: Array, row: Block, column: Block, gram: Array, meanwhile: Callable | None, vectors: int
 ) -> None:
     """Add a tile of panelᵀ·panel, no wider than it takes to reach the diagonal."""
 
@@ -82,13 +111,23 @@ def _add_tile(
 
 @formula
 def _add_gram(X: Array, Y: Array, roots: Array, space: Workspace, gram: Array) -> None:
-    size, strip = X.shape[1] + 1 + Y.shape[1], width(zero_tile(space.panel))
-    for panel, following in _panels(X, Y, roots, space):
+    size, strip = X.shape[1] + 1 + Y.shape[1], width(zero_tile(space.panels))
+    n_tiles, is_row_major = (size + TILE_ROWS - 1) // TILE_ROWS, isinstance(X.strides[1], int)
+    tiles_pack = is_row_major and zeros(space.panels).lanes >= TILE_ROWS  # else they are too few
+    for turn in _turns(X, Y, roots, space, tiles_pack):
         for column in span(0, size, strip):
-            for tile in span(column // TILE_ROWS, (size + TILE_ROWS - 1) // TILE_ROWS):
-                share = where(column == 0, tile, size)  # the first strip's tiles fetch all the next rows
-                meanwhile = prefetch_columns(X, following, panel.shape[0], share)
-                _add_tile(panel, tile * TILE_ROWS, column, gram, meanwhile, TILE_VECTORS)
+            for tile in span(column // TILE_ROWS, n_tiles):
+                add_tile = partial(
+                    _add_tile, turn.panel, tile * TILE_ROWS, column, gram, vectors=TILE_VECTORS
+                )
+                share = where(column == 0, n_tiles - 1 - tile, size)  # errands go to the first, widest tiles
+                if tiles_pack:
+                    has_errand = (share <= turn.n_left) & (turn.n_left > 0)
+                    meanwhile = _pack_meanwhile(X, space, turn, share)
+                else:
+                    has_errand = share * CACHE_LINE_BYTES < X.shape[1] * X.dtype.itemsize
+                    meanwhile = prefetch_columns(X, turn.following, turn.panel.shape[0], share)
+                branch(has_errand, partial(add_tile, meanwhile), partial(add_tile, None))
 
 
 @kernel
@@ -142,7 +181,7 @@ def _add_exact_tile(
 @formula
 def _add_exact_gram(X: Array, Y: Array, roots: Array, space: Workspace, norms: Array, sums: Array) -> None:
     size = X.shape[1] + 1 + Y.shape[1]
-    for panel, following in _panels(X, Y, roots, space):
+    for panel, following, _, _ in _turns(X, Y, roots, space, False):
         for column in span(0, panel.shape[1], width(zeros(panel))):
             store(norms, column, _column_norms(panel, column))
         for row in span(0, size, TILE_ROWS):

@@ -75,6 +75,19 @@ def prefetch_columns(X: Array, start: Block, depth: Block, share: Block) -> Call
     return lambda k: _prefetch_at(X, start, offset + (k >> level) * far + (k & (cells - 1)) * near)
 
 
+def prefetch_share(X: Array, start: Block, depth: int, share: Block, n_shares: Block) -> None:
+    """Ask for one of so many shares of `depth` rows from `start` on, a run of memory at a time."""
+    (row_stride, column_stride), itemsize = X.strides, X.dtype.itemsize
+    n_runs, run_bytes, gap = X.shape[1], depth * itemsize, depth * itemsize
+    if not isinstance(column_stride, int):
+        by_row = column_stride == itemsize
+        n_runs, run_bytes = where(by_row, depth, n_runs), where(by_row, n_runs * itemsize, run_bytes)
+        gap = where(by_row, row_stride, column_stride)
+    for run in span(share * n_runs // n_shares, (share + 1) * n_runs // n_shares):
+        for offset in span(0, run_bytes, CACHE_LINE_BYTES):
+            _prefetch_at(X, start, run * gap + offset)
+
+
 def prefetch_rows(X: Array, start: Block, count: int) -> Callable[[Block], None]:
     """A function that, as k runs over the columns, asks for a few rows from `start` on."""
     step = X.strides[1]

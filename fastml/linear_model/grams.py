@@ -1,0 +1,99 @@
+"""The Gram matrix of one block of rows: each function sets up a kernel's buffers and calls it.
+
+Results stay as the kernels leave them, a padded lower triangle, until `unfold` is called on their total.
+"""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastml.kernels.linear import gram, narrow_gram, sparse_gram
+from fastml.kernels.processor import TILE_ROWS
+from fastml.kernels.tile import lane_count, round_up
+from fastml.linear_model.blocks import EQUAL_WEIGHTS, buffer, new_panel, table_of
+
+PANEL_ROWS = 64  # also bounds the rounding error of the exact sums
+MOST_REMEMBERED_COLUMNS = 200
+MOST_NARROW_COLUMNS = {np.float64: 52, np.float32: 400}  # up to which `narrow_gram` measures faster
+
+
+def grams(
+    X: Any,
+    Y: np.ndarray | None,
+    roots: np.ndarray | None,
+    shift: np.ndarray,
+    dtype: Any = np.float64,
+    exact: bool = False,
+) -> np.ndarray:
+    """AᵀA for A = root·((1, X, Y) − shift), once for each row of `roots`, summed at first in `dtype`.
+
+    If `exact` there is one row of roots, and the result is two matrices whose sum has about 30 digits.
+    """
+    (n_rows, n_columns), size = X.shape, len(shift)
+    Y = np.empty((n_rows, 0)) if Y is None else Y
+    padded = round_up(size, TILE_ROWS)
+    count = 2 if exact else 1 if roots is None else len(roots)
+    sums = buffer((count, padded, round_up(padded, lane_count(dtype))))
+    shift, target_shift = shift[1 : 1 + n_columns], shift[1 + n_columns :]
+    if not isinstance(X, np.ndarray):
+        _add_sparse(X, Y - target_shift, np.ones((1, n_rows)) if roots is None else roots, shift, sums, exact)
+        return sums
+
+    roots = EQUAL_WEIGHTS[None] if roots is None else roots
+    if exact:
+        space = _workspace(shift, target_shift, min(PANEL_ROWS, round_up(n_rows, 16)), dtype)
+        gram.add_exact_gram(X, Y, roots[0], space, np.empty(len(space.shift)), sums)
+    elif size <= MOST_NARROW_COLUMNS[dtype]:
+        narrow_gram.add_grams(X, Y, roots, _narrow_workspace(shift, target_shift, dtype), sums)
+    else:
+        gram.add_grams(X, Y, roots, _workspace(shift, target_shift, PANEL_ROWS, dtype), sums)
+    return sums
+
+
+def _add_sparse(
+    X: Any, Y: np.ndarray, roots: np.ndarray, shift: np.ndarray, sums: np.ndarray, exact: bool
+) -> None:
+    if shift.any():  # only columns without zeros are shifted, so X stays as sparse
+        X = X - sparse.csr_array(np.ones((X.shape[0], 1))) @ sparse.csr_array(shift[None])
+        X.sort_indices()
+    size = X.shape[1] + 1 + Y.shape[1]
+    scratch = sparse_gram.SparseRow(np.empty(size, np.intp), np.empty(size))
+    if exact:
+        sparse_gram.add_exact_sparse_gram(table_of(X), Y, roots[0], scratch, sums)
+    else:
+        sparse_gram.add_sparse_grams(table_of(X), Y, roots, scratch, sums)
+
+
+def _workspace(shift: np.ndarray, target_shift: np.ndarray, depth: int, dtype: Any) -> gram.Workspace:
+    panels = new_panel(2 * depth, round_up(len(shift) + 1 + len(target_shift), TILE_ROWS), dtype)
+    padded_shift = np.zeros(panels.shape[1], dtype)
+    padded_shift[: len(shift)], padded_shift[len(shift)] = shift, -1
+    return gram.Workspace(padded_shift, target_shift, panels.reshape(2, depth, -1), np.ones(depth, dtype))
+
+
+def _narrow_workspace(shift: np.ndarray, target_shift: np.ndarray, dtype: Any) -> narrow_gram.Workspace:
+    lanes, size = lane_count(dtype), len(shift) + 1 + len(target_shift)
+    depth, tiles_across = narrow_gram.STEPS * lanes, -(-size // narrow_gram.SIDE)
+    padded_shift = np.zeros(len(shift) + lanes, dtype)
+    padded_shift[: len(shift)] = shift
+    panel = new_panel(size + max(lanes, narrow_gram.SIDE), depth, dtype)
+    totals = np.zeros((tiles_across * (tiles_across + 1) // 2, narrow_gram.TILE_CELLS))
+    return narrow_gram.Workspace(padded_shift, target_shift, panel, np.zeros(depth, dtype), totals)
+
+
+def unfold(sums: np.ndarray, n_columns: int, size: int) -> np.ndarray:
+    """The symmetric matrices over (1, X, Y) that the results of `grams` stand for."""
+    places = _remembered_places if size <= MOST_REMEMBERED_COLUMNS else _places
+    return sums.reshape(*sums.shape[:-2], -1).take(places(n_columns, size, sums.shape[-1]), axis=-1)
+
+
+def _places(n_columns: int, size: int, width: int) -> np.ndarray:
+    """Where each cell of the symmetric matrix lies in a lower triangle over (X, 1, Y)."""
+    order = np.concatenate([[n_columns], np.arange(n_columns), np.arange(n_columns + 1, size)])
+    places = np.add.outer(order * width, order)
+    return np.maximum(places, places.T)
+
+
+_remembered_places = lru_cache(maxsize=8)(_places)
