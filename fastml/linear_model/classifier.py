@@ -4,31 +4,35 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse, special
-from sklearn.base import ClassifierMixin
 
 from fastml.linear_model import blocks
 from fastml.linear_model.model import Finish, LinearModel, copy_scores
+from fastml.queries import ClassifierMixin, lazy_on_chunks
 
 
 class LinearClassifier(ClassifierMixin, LinearModel):
     classes_: np.ndarray
 
+    @lazy_on_chunks
     def decision_function(self, X: Any) -> np.ndarray:
         """Scores, shaped (n_samples, n_classes); for two classes, the log-odds of the second."""
         features, n_scores = self._read_query(X), self.coef_.shape[0]
         shape = (features.n_rows,) if n_scores == 1 else (features.n_rows, n_scores)
         return self._score_rows(features, copy_scores, np.empty(shape, self._float_dtype(features)))
 
+    @lazy_on_chunks
     def predict(self, X: Any) -> np.ndarray:
         """Each row's likeliest class; the first in `classes_` where several tie."""
         features = self._read_query(X)
         labels = np.empty(features.n_rows, np.asarray(self.classes_).dtype)
         return self._score_rows(features, self._write_labels, labels)
 
+    @lazy_on_chunks
     def predict_proba(self, X: Any) -> np.ndarray:
         """Probabilities, shaped (n_samples, n_classes), in the order of `classes_`."""
         return self._score_classes(X, blocks.write_probabilities)
 
+    @lazy_on_chunks
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Their logarithms, which stay finite where a probability underflows."""
         return self._score_classes(X, _write_log_probabilities)

@@ -1,10 +1,12 @@
 """The textbook's batch gradient descent: from θ = 0, on the data as given, one pass an epoch."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from fastml.backends.rows import Rows
+from fastml.backends.chunked_rows import AnyRows
 from fastml.linear_model import passes, samples
 
 ROUNDING = 1e-9  # of the first loss: a smaller rise is no sign of divergence
@@ -14,6 +16,7 @@ class Schedule(NamedTuple):
     rate: float
     max_iter: int
     tol: float  # stop once no slope of the mean loss is steeper
+    watch: Callable[[float], None] | None = None  # is told each epoch's loss
 
 
 class Descent(NamedTuple):
@@ -22,22 +25,22 @@ class Descent(NamedTuple):
     converged: bool
 
 
-def descend(rows: Rows, n_scores: int, alpha: float, intercept: bool, schedule: Schedule) -> Descent:
+def descend(
+    rows: AnyRows, squared: bool, n_scores: int, alpha: float, intercept: bool, schedule: Schedule
+) -> Descent:
     """θ ← θ − (rate/m)·(Σ w(h − y)x + αθ), where m = Σ w and the intercept has no penalty."""
-    y, m = rows.alongside[0], samples.total_weight(rows)
-    squared = y is not None and y.ndim == 2
+    m = samples.total_weight(rows)
+    gradient = partial(passes.squared_gradient, targets=range(n_scores)) if squared else passes.gradient
     theta = np.zeros((n_scores, 1 + rows.features.n_columns))
     curve: list[float] = []
     penalties = np.append(0, np.full(rows.features.n_columns, alpha))
     for _ in range(schedule.max_iter):
-        if squared:
-            parts = [passes.gradient(rows, row[None], target) for target, row in enumerate(theta)]
-            loss, slopes = sum(part.loss for part in parts), np.vstack([part.slopes for part in parts])
-        else:
-            loss, slopes = passes.gradient(rows, theta)
+        loss, slopes = gradient(rows, theta)
         if not curve:
             passes.require_finite(np.append(slopes, loss), rows.features)
         curve.append(float(loss + (penalties * theta * theta).sum() / 2) / m)
+        if schedule.watch:
+            schedule.watch(curve[-1])
         slopes = (slopes + penalties * theta) / m
         slopes[:, 0] *= intercept
         theta -= schedule.rate * slopes

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from fastml.backends.blas import one_blas_thread
-from fastml.backends.rows import Rows
+from fastml.backends.chunked_rows import AnyRows
 from fastml.linear_model.gradient_descent import Schedule, descend
 from fastml.linear_model.least_squares.normal_equations import solve
 from fastml.linear_model.least_squares.problem import Fit, Problem
@@ -96,13 +96,13 @@ class LinearRegression(LinearRegressor):
         values[rank:] = 0
         return values.astype(self.coef_.dtype)
 
-    def _solve(self, rows: Rows, problem: Problem) -> Fit:
+    def _solve(self, rows: AnyRows, problem: Problem) -> Fit:
         if self.solver != "gd":
             return super()._solve(rows, problem)
         if self.positive:
             raise ValueError("solver='gd' does not support positive=True.")
         schedule = Schedule(self.learning_rate, self.max_iter or DEFAULT_MAX_ITER, self.tol)
-        theta, curve, converged = descend(rows, len(problem.alphas), 0, problem.intercept, schedule)
+        theta, curve, converged = descend(rows, True, len(problem.alphas), 0, problem.intercept, schedule)
         return Fit(theta, "gd", len(curve), converged, loss_curve=curve)
 
     def _own_attributes(self, fit: Fit) -> dict[str, Any]:

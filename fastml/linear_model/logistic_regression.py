@@ -6,8 +6,10 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fastml.alerts import warn
-from fastml.backends.rows import Rows
-from fastml.inputs import encode_labels, read_features, read_target, read_weights, weigh_classes
+from fastml.backends.chunked_rows import AnyRows
+from fastml.backends.opening import open_chunks
+from fastml.backends.threads import count_threads
+from fastml.inputs import encode_labels, is_chunked, read_features, read_target, read_weights, weigh_classes
 from fastml.linear_model.classifier import LinearClassifier
 from fastml.linear_model.gradient_descent import Schedule, descend
 from fastml.linear_model.likelihood.fit import MOST_SUMMARISED_COLUMNS, Fit, Problem, maximise_likelihood
@@ -19,6 +21,7 @@ from fastml.linear_model.model import round_theta, warn_unconverged
 from fastml.linear_model.passes import DEFAULT_MAX_ITER
 from fastml.linear_model.summary import Summary
 from fastml.parameters import BOOLEAN, N_JOBS, NONE, SEED, VERBOSITY, instance_of, integer, number, one_of
+from fastml.progress import loss_bar
 
 SEPARATION = (
     "Perfect separation: some rows are split perfectly by class, so without a penalty some coefficients "
@@ -42,7 +45,7 @@ class LogisticRegression(LinearClassifier):
         1/C, in place of `C`.
     l1_ratio : float, default=0.0
         0 is an L2 penalty, 1 is L1, and between them is the elastic net.
-    dual, intercept_scaling, random_state, verbose
+    dual, intercept_scaling, random_state
         Accepted as in scikit-learn. None of them changes the model.
     tol : float, default=1e-6
         How far above its optimum the objective may end, relatively. With ``solver="gd"``, the largest
@@ -54,6 +57,8 @@ class LogisticRegression(LinearClassifier):
     learning_rate : float, default=0.1
         The step of ``solver="gd"``.
     max_iter : int, default=10_000
+    verbose : int, default=0
+        Show a progress bar with the mean loss.
     warm_start : bool, default=False
         Start from the last fit's coefficients.
     n_jobs : int, optional
@@ -144,20 +149,19 @@ class LogisticRegression(LinearClassifier):
 
         Parameters
         ----------
-        X : array, frame or sparse matrix of shape (n_samples, n_features)
+        X : array, frame, sparse matrix or Dask collection of shape (n_samples, n_features)
         y : array-like of shape (n_samples,)
         sample_weight : array-like of shape (n_samples,), optional
             A weight of k counts as k copies of the row.
         """
         self._check_parameters()
         l2, l1 = self._penalties()
-        features = read_features(X)
-        classes, codes = encode_labels(read_target(y, features.n_rows))
-        weights = weigh_classes(self.class_weight, classes, codes, read_weights(sample_weight, len(codes)))
-        totals = _class_totals(classes, codes, weights)
-        rows = self._rows(features, codes, weights)
-        problem = Problem(totals, l2, l1, bool(self.fit_intercept), self.tol, self.max_iter)
-        with np.errstate(all="ignore"):  # results are checked instead
+        rows, classes, totals = self._read(X, y, sample_weight)
+        features, most_steps = rows.features, self.max_iter if self.solver == "gd" else None
+        # Results are checked, in place of floating-point warnings.
+        with np.errstate(all="ignore"), loss_bar(self.verbose, "step", most_steps) as show:
+            watch = show if self.verbose else None
+            problem = Problem(totals, l2, l1, bool(self.fit_intercept), self.tol, self.max_iter, watch)
             if self.solver == "gd":
                 fit = self._descend(rows, problem)
             else:
@@ -198,6 +202,24 @@ class LogisticRegression(LinearClassifier):
             )
         return summarise_logistic(self._evidence_, self.classes_.tolist(), self._term_names(), level)
 
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[AnyRows, np.ndarray, np.ndarray]:
+        """The rows, with class codes and weights alongside; the classes; and their total weights."""
+        rows: AnyRows
+        if is_chunked(X):
+            opened = open_chunks(X, y, sample_weight, count_threads(self.n_jobs), "labels")
+            rows, targets = opened.weigh_classes(self.class_weight)
+            (classes,), (totals,) = targets.classes, targets.class_totals
+        else:
+            features = read_features(X)
+            classes, codes = encode_labels(read_target(y, features.n_rows))
+            weights = read_weights(sample_weight, len(codes))
+            weights = weigh_classes(self.class_weight, classes, codes, weights)
+            rows, totals = self._rows(features, codes, weights), _class_totals(len(classes), codes, weights)
+        if len(classes) < 2:
+            label = classes.tolist()[0]
+            raise ValueError(f"The rows need at least 2 classes, but have only one class: {label!r}.")
+        return rows, classes, totals
+
     def _penalties(self) -> tuple[float, float]:
         """The strengths of the L2 and L1 penalties, beside the summed loss."""
         if self.alpha is not None and self.C != 1:
@@ -231,22 +253,18 @@ class LogisticRegression(LinearClassifier):
             raise ValueError("warm_start needs as many columns and classes as the last fit had.")
         return np.column_stack([self.intercept_, self._dense_coef()]).astype(np.float64)
 
-    def _descend(self, rows: Rows, problem: Problem) -> Fit:
+    def _descend(self, rows: AnyRows, problem: Problem) -> Fit:
         if problem.l1 or self.warm_start:
             raise ValueError("solver='gd' supports neither an L1 penalty (l1_ratio) nor warm_start.")
         n_scores = count_scores(len(problem.class_totals))
-        schedule = Schedule(self.learning_rate, self.max_iter, self.tol)
-        theta, curve, converged = descend(rows, n_scores, problem.l2, problem.intercept, schedule)
+        schedule = Schedule(self.learning_rate, self.max_iter, self.tol, problem.watch)
+        theta, curve, converged = descend(rows, False, n_scores, problem.l2, problem.intercept, schedule)
         ending = Ending.CONVERGED if converged else Ending.UNFINISHED
         return Fit(theta, "gd", len(curve), ending, loss_curve=curve)
 
 
-def _class_totals(classes: np.ndarray, codes: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    if weights is None and len(classes) == 2:  # counting beats binning
+def _class_totals(n_classes: int, codes: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    if weights is None and n_classes == 2:  # counting beats binning
         positives = np.count_nonzero(codes)
         return np.array([len(codes) - positives, positives], float)
-    totals = np.bincount(codes, weights).astype(float)
-    if len(classes) < 2 or not totals.any():
-        label = classes.tolist()[totals.argmax()]
-        raise ValueError(f"The rows need at least 2 classes, but have only one class: {label!r}.")
-    return totals
+    return np.bincount(codes, weights).astype(float)

@@ -8,6 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
 from fastml.alerts import warn
+from fastml.backends.chunked_rows import AnyFeatures
 from fastml.backends.rows import LEAST_BLOCK_WORK, Rows
 from fastml.backends.threads import count_threads
 from fastml.base import Estimator
@@ -57,7 +58,7 @@ class LinearModel(Estimator):
             finish(scores, results)
             return finite
 
-        if features.values.size * theta.n_scores < LEAST_BLOCK_WORK:  # one block, so no pass to plan
+        if features.n_cells * theta.n_scores < LEAST_BLOCK_WORK:  # one block, so no pass to plan
             finite = run(features.block(), out)
         else:
             finite = all(self._rows(features, out).each(run, passes.score_effort(features, theta.n_scores)))
@@ -67,7 +68,7 @@ class LinearModel(Estimator):
         return out
 
 
-def round_theta(theta: np.ndarray, features: Features) -> np.ndarray:
+def round_theta(theta: np.ndarray, features: AnyFeatures) -> np.ndarray:
     """θ in the dtype of the table that it was fitted on."""
     if not abs(theta).max() <= np.finfo(features.dtype).max:
         passes.refuse_extreme_values(features)

@@ -1,21 +1,26 @@
 """Passes that all linear solvers ask for. Alongside X run the targets and the weights, in that order."""
 
 import operator
-from typing import Any, NoReturn
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
+from fastml.backends.chunked_rows import AnyFeatures, AnyRows, in_task
 from fastml.backends.rows import Rows
 from fastml.inputs import Features
 from fastml.kernels.vector import doubled
 from fastml.linear_model import blocks, grams
 from fastml.linear_model.blocks import Gradient
 
+Result = TypeVar("Result")
+
 DEFAULT_MAX_ITER = 10_000  # for every solver that iterates
 SMALLEST_SQUARE = 1e-270  # whose rounding error can still be held
 
 
-def refuse_extreme_values(features: Features) -> NoReturn:
+def refuse_extreme_values(features: AnyFeatures) -> NoReturn:
     """Explain a pass whose result was not finite, or vanished."""
     features.require_finite()
     raise ValueError(
@@ -23,12 +28,12 @@ def refuse_extreme_values(features: Features) -> NoReturn:
     )
 
 
-def require_finite(result: np.ndarray, features: Features) -> None:
+def require_finite(result: np.ndarray, features: AnyFeatures) -> None:
     if not np.isfinite(result).all():
         refuse_extreme_values(features)
 
 
-def require_in_range(gram: np.ndarray, features: Features, penalty: float = 0) -> None:
+def require_in_range(gram: np.ndarray, features: AnyFeatures, penalty: float = 0) -> None:
     """Check that no sum of squares is NaN, overflowed, or underflowed for a column that is not all zeros.
 
     A penalty is added to the squares of X's columns, and so makes up for any that vanish.
@@ -40,28 +45,45 @@ def require_in_range(gram: np.ndarray, features: Features, penalty: float = 0) -
         refuse_extreme_values(features)
 
 
-def score_effort(features: Features, n_scores: int) -> float:
+def score_effort(features: AnyFeatures, n_scores: int) -> float:
     """What a cell costs in a pass that finds scores. Efforts are measured, in nanoseconds of one core."""
     per_cell = (1.2 if features.is_sparse else 0.25) * (1 if n_scores == 1 else 1 + n_scores / 4)
     return per_cell + 2 * n_scores / features.cells_per_row
 
 
-def gram_effort(features: Features, n_targets: int = 0) -> float:
+def gram_effort(features: AnyFeatures, n_targets: int = 0) -> float:
     """What a cell costs in a pass that sums a Gram matrix."""
     size, per_product = features.cells_per_row + 1 + n_targets, 0.5 if features.is_sparse else 0.01
     return (per_product * size**2 + size / 4 + 2) / features.cells_per_row
 
 
-def gradient(rows: Rows, theta: np.ndarray, target: int | None = 0) -> Gradient:
-    """The summed loss at θ and its slopes. For numbers y, against the column `target`; None is all zeros."""
-    prepared = blocks.prepare_theta(theta)
+def over_chunks(
+    rows: AnyRows, task: Callable[[Rows], Result], merge: Callable[[Result, Result], Result]
+) -> Result:
+    """Merge the results of a task that takes a whole chunk. A table in memory is one chunk."""
+    if isinstance(rows, Rows):
+        return task(rows)
+    return rows.chunks.total(lambda chunk: task(in_task(chunk)), merge)
 
-    def run(X: Any, y: np.ndarray, weights: np.ndarray | None) -> Gradient:
-        if y.ndim == 2:
-            y = np.zeros(len(y)) if target is None else np.ascontiguousarray(y[:, target])
-        return blocks.gradient(X, y, weights, prepared)
 
+def gradient(rows: AnyRows, theta: np.ndarray) -> Gradient:
+    """The summed logistic or softmax loss at θ, and its slopes."""
+    run = partial(blocks.gradient, theta=blocks.prepare_theta(theta))
     return rows.total(run, score_effort(rows.features, len(theta)), result_cells=theta.size)
+
+
+def squared_gradient(rows: AnyRows, theta: np.ndarray, targets: Sequence[int | None]) -> Gradient:
+    """Half the summed squared error, and its slopes. Each row of θ has a column of y; None is all zeros."""
+    prepared = [blocks.prepare_theta(row[None]) for row in theta]
+
+    def run(X: Any, Y: np.ndarray, weights: np.ndarray | None) -> Gradient:
+        columns = (np.zeros(len(Y)) if k is None else np.ascontiguousarray(Y[:, k]) for k in targets)
+        parts = [blocks.gradient(X, y, weights, row) for y, row in zip(columns, prepared, strict=True)]
+        if len(parts) == 1:
+            return parts[0]
+        return Gradient(sum(part.loss for part in parts), np.vstack([part.slopes for part in parts]))
+
+    return rows.total(run, len(theta) * score_effort(rows.features, 1), result_cells=theta.size)
 
 
 def add_exactly(total: np.ndarray, part: np.ndarray) -> np.ndarray:
@@ -92,7 +114,7 @@ def row_gram(table: np.ndarray, rows: Rows) -> np.ndarray:
     return matrix[1:, 1:]
 
 
-def column_moments(rows: Rows) -> np.ndarray:
+def column_moments(rows: AnyRows) -> np.ndarray:
     """Σ w·a and Σ w·a² for a = (1, x), stacked."""
 
     def run(X: Any, _: np.ndarray, weights: np.ndarray | None) -> np.ndarray:

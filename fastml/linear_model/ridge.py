@@ -81,5 +81,5 @@ class Ridge(LinearRegressor):
             raise ValueError(f"alpha must be finite and not negative. Got {self.alpha!r} instead.")
         return alphas.repeat(n_targets // len(alphas))
 
-    def _is_flat(self, y: np.ndarray) -> bool:
-        return y.size == len(y)
+    def _is_flat(self, y_shape: tuple[int, ...]) -> bool:
+        return y_shape in [(), (1,)]

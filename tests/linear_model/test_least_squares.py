@@ -259,3 +259,21 @@ def test_a_constant_among_many_sparse_columns_gets_no_coefficient(constant, rng)
     y = X @ rng.normal(size=300) + rng.normal(size=3000)
     model = LinearRegression().fit(sparse.csr_array(np.column_stack([X, np.full(3000, constant)])), y)
     assert_allclose(model.coef_, np.append(LinearRegression().fit(X, y).coef_, 0), atol=1e-6)
+
+
+def test_chunks_of_no_weight_add_nothing(rng):
+    X, y = regression(rng, 40, 3)
+    model = LinearRegression().partial_fit(X * 1e9, y, np.zeros(40))
+    assert not hasattr(model, "coef_")
+    assert_allclose(theta_of(model.partial_fit(X, y).partial_fit(X, -y, np.zeros(40))), least_squares(X, y))
+    with pytest.raises(ValueError, match="non-zero weight"):
+        model.fit(X, y, np.zeros(40))
+
+
+@pytest.mark.parametrize("shape", [*SHAPES, (140_000, 40)], ids=str)
+@pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (np.inf, "infinity")])
+def test_a_bad_last_target_is_named(shape, value, word, rng):
+    X, y = rng.random(shape, np.float32), np.append(np.ones(shape[0] - 1), value)
+    for fit in Ridge().fit, Ridge().partial_fit, LinearRegression(solver="gd").fit:
+        with pytest.raises(ValueError, match=f"Input y contains {word}"):
+            fit(X, y)

@@ -317,3 +317,13 @@ def test_separation_is_named_where_rounding_ends_the_search(seed, tol):
     y[:2] = 0, 1
     with pytest.warns(ConvergenceWarning, match="separation"):
         LogisticRegression(C=np.inf, tol=tol).fit(X, y)
+
+
+@pytest.mark.parametrize("parameters", [{}, {"solver": "gd", "max_iter": 5, "tol": 0}], ids=str)
+def test_verbose_shows_the_mean_loss(parameters, route, rng, capsys):
+    X, y = classification(rng, 100, 3)
+    LogisticRegression(**parameters).fit(X, y)
+    assert capsys.readouterr().err == ""
+    model = LogisticRegression(verbose=1, **parameters).fit(X, y)
+    shown = float(capsys.readouterr().err.rpartition("loss=")[2].strip("]\n"))
+    assert shown == pytest.approx(model.loss_curve_[-1] if parameters else objective(model, X, y) / 100, 1e-5)

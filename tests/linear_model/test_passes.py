@@ -14,7 +14,7 @@ from fastml.linear_model import blocks, passes, samples
 from fastml.linear_model.likelihood import curvature_passes
 from tests.linear_model.plain import dense, softmax_loss, with_ones
 
-SHAPES = [*product([1, 7, 17, 129], [1, 7, 8, 9, 33]), (1100, 3), (300, 70)]
+SHAPES = [*product([1, 7, 17, 129], [1, 7, 8, 9, 33]), (1100, 3), (300, 70), (70, 410)]
 LAYOUTS = {
     "C": lambda X: X,
     "Fortran": lambda X: np.asfortranarray(np.vstack([X, X * np.nan]))[: len(X)],
@@ -46,7 +46,7 @@ def rows_of(X, y, weights):
 def test_squared_loss_and_slopes(layout, rng):
     for X, weights in tables(rng, layout):
         y, theta = rng.normal(size=(X.shape[0], 2)), rng.normal(size=(1, 1 + X.shape[1]))
-        loss, slopes = passes.gradient(rows_of(X, y, weights), theta, target=1)
+        loss, slopes = passes.squared_gradient(rows_of(X, y, weights), theta, [1])
         errors = with_ones(X) @ theta[0] - y[:, 1]
         weighted = errors if weights is None else errors * weights
         assert_allclose([loss, *slopes[0]], [weighted @ errors / 2, *weighted @ with_ones(X)], 1e-12, 1e-11)
@@ -125,7 +125,7 @@ def test_a_confident_rows_loss_and_slope_keep_their_digits():
 
 def test_a_sample_covers_sorted_and_periodic_rows_evenly():
     position = np.arange(600_000.0)
-    sample = samples.sample(rows_of(position[:, None], position, position % 5), 20_000)
+    sample, _ = samples.sample(rows_of(position[:, None], position, position % 5), 20_000)
     picked = sample.features.values[:, 0]
     assert_array_equal(sample.alongside, [picked, picked % 5])
     assert len(set(picked)) == len(picked)

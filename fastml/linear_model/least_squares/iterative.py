@@ -4,8 +4,8 @@ import numpy as np
 from scipy import optimize
 
 from fastml.backends.blas import one_blas_thread
-from fastml.backends.rows import Rows
-from fastml.linear_model import passes, samples
+from fastml.backends.chunked_rows import AnyRows
+from fastml.linear_model import columns, passes
 from fastml.linear_model.least_squares.problem import Fit, Problem
 
 ROUNDING = 1e-14  # of a long sum, relatively
@@ -15,22 +15,24 @@ SLIGHT_PENALTY = 1e-4  # of a usual column's sum of squares
 class _Centred:
     """The problem over coefficients alone, with the intercept always at its best."""
 
-    def __init__(self, rows: Rows, intercept: bool) -> None:
+    def __init__(self, rows: AnyRows, intercept: bool) -> None:
         sums, squares = passes.column_moments(rows)
         self.rows, self.inverse_weight = rows, intercept / sums[0]
         self.means = sums[1:] * self.inverse_weight
         self.squares = np.maximum(squares[1:] - self.means * sums[1:], ROUNDING * squares[1:])
         # Beside an intercept, a constant column's slope is only rounding, which steps would chase.
-        self.varies = ~samples.constant_columns(rows) if intercept else True
+        self.varies = ~columns.constant_columns(rows, columns.glimpse_ranges(rows)) if intercept else True
 
     def gradient(self, coef: np.ndarray, level: float, target: int | None) -> tuple[float, np.ndarray]:
         """The loss and slopes of the model that predicts `level` at the columns' means."""
-        loss, (slopes,) = passes.gradient(self.rows, np.append(level - self.means @ coef, coef)[None], target)
+        loss, (slopes,) = passes.squared_gradient(
+            self.rows, np.append(level - self.means @ coef, coef)[None], [target]
+        )
         return loss, (slopes[1:] - self.means * slopes[0]) * self.varies
 
     def best_level(self, target: int) -> float:
         zero = np.zeros((1, 1 + len(self.means)))
-        return -passes.gradient(self.rows, zero, target).slopes[0, 0] * self.inverse_weight
+        return -passes.squared_gradient(self.rows, zero, [target]).slopes[0, 0] * self.inverse_weight
 
     def scales(self, alpha: float) -> np.ndarray:
         """Factors that give each column, with its penalty, unit norm."""
@@ -39,7 +41,7 @@ class _Centred:
 
 
 @one_blas_thread()
-def fit_iteratively(rows: Rows, problem: Problem, tol: float, max_iter: int) -> Fit:
+def fit_iteratively(rows: AnyRows, problem: Problem, tol: float, max_iter: int) -> Fit:
     centred = _Centred(rows, problem.intercept)
     solve, name = (_bounded, "lbfgs") if problem.positive else (_conjugate_gradients, "sparse_cg")
     theta, most_steps = np.empty((len(problem.alphas), 1 + rows.features.n_columns)), 0

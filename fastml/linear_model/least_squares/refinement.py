@@ -4,6 +4,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from fastml.backends.blas import one_blas_thread
+from fastml.backends.chunked_rows import AnyRows
 from fastml.backends.rows import Rows
 from fastml.linear_model import passes, samples
 from fastml.linear_model.least_squares.normal_equations import solve_quickly
@@ -17,7 +18,7 @@ MOST_REFINEMENTS = 2  # sums that need more would give poor standard errors
 SAFE_INFLATION = 1e4  # of variances: too little for rounding to have caused the smallest eigenvalue
 
 
-def suits_refinement(rows: Rows, problem: Problem) -> bool:
+def suits_refinement(rows: AnyRows, problem: Problem) -> bool:
     features = rows.features
     if features.dtype != np.float32 or features.is_sparse or problem.positive or len(problem.alphas) > 1:
         return False
@@ -27,10 +28,10 @@ def suits_refinement(rows: Rows, problem: Problem) -> bool:
 
 
 @one_blas_thread()
-def fit_by_refinement(rows: Rows, problem: Problem) -> Fit | None:
+def fit_by_refinement(rows: AnyRows, problem: Problem) -> Fit | None:
     """None if the columns are too ill-conditioned for it."""
-    glimpse, alpha = samples.glimpse(rows), problem.alphas[0]
-    sums = measure(rows, problem.intercept, glimpse, np.float32)
+    alpha = problem.alphas[0]
+    sums = measure(rows, problem.intercept, np.float32)
     solution = solve_quickly(sums, alpha) if np.isfinite(sums.gram).all() else None
     if solution is None:
         return None
@@ -38,14 +39,14 @@ def fit_by_refinement(rows: Rows, problem: Problem) -> Fit | None:
     inverse = np.zeros((sums.n_terms, sums.n_terms))  # of the triangle
     inverse[kept, kept] = lapack.dtrtri(solution.triangle[kept, kept])[0]
     norms, penalties = sums.norms()[: sums.n_terms], np.append(0, np.full(sums.n_terms - 1, alpha))
-    if not _weakest_direction_is_real(glimpse, inverse, norms, penalties):
+    if not _weakest_direction_is_real(rows, inverse, norms, penalties):
         return None
 
     # Each change is to the next as the one before is to it. Before the first stands θ's share in the
     # weakest direction, where errors gather, taken at a third of its usual size.
     theta, last_change = solution.theta[0], 1 / (3 * np.sqrt(sums.n_terms))
     for n_passes in range(2, 2 + MOST_REFINEMENTS):
-        loss, (slopes,) = passes.gradient(rows, theta[None])
+        loss, (slopes,) = passes.squared_gradient(rows, theta[None], [0])
         step = inverse @ (inverse.T @ (slopes + penalties * theta))
         theta = theta - step
         change = max(_relative_size(step, theta), _relative_size(step * norms, theta * norms))
@@ -62,18 +63,20 @@ def _relative_size(step: np.ndarray, theta: np.ndarray) -> float:
 
 
 def _weakest_direction_is_real(
-    glimpse: Rows, inverse: np.ndarray, norms: np.ndarray, penalties: np.ndarray
+    rows: AnyRows, inverse: np.ndarray, norms: np.ndarray, penalties: np.ndarray
 ) -> bool:
     """Rounding in float32 sums can make collinear columns look independent, so check on some rows."""
     inflation = np.square(inverse[1:] * norms[1:, None]).sum(axis=1)
     if inflation.sum() < SAFE_INFLATION:
         return True
-    if not (weight_seen := samples.total_weight(glimpse)):
-        return False
     weakest = inverse[1 + inflation.argmax()]
     direction, claimed_squares = inverse @ weakest, weakest @ weakest
-    squares_seen = 2 * passes.gradient(glimpse, direction[None], target=None).loss
-    return squares_seen * norms[0] ** 2 / weight_seen + penalties @ direction**2 > claimed_squares / 2
+
+    def mean_square(glimpse: Rows) -> float:
+        weight = samples.total_weight(glimpse)
+        return 2 * passes.squared_gradient(glimpse, direction[None], [None]).loss / weight if weight else 0
+
+    return samples.glimpse(rows, mean_square) * norms[0] ** 2 + penalties @ direction**2 > claimed_squares / 2
 
 
 def _agree_with(

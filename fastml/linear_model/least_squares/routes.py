@@ -1,7 +1,7 @@
 """Which solver a least-squares problem goes to."""
 
+from fastml.backends.chunked_rows import AnyFeatures, AnyRows, ChunkedRows
 from fastml.backends.rows import Rows
-from fastml.inputs import Features
 from fastml.linear_model import passes
 from fastml.linear_model.least_squares.iterative import fit_iteratively
 from fastml.linear_model.least_squares.normal_equations import SMALL_SIZE
@@ -12,18 +12,22 @@ from fastml.linear_model.least_squares.wide import fit_wide
 from fastml.linear_model.passes import DEFAULT_MAX_ITER
 
 MOST_SPARSE_DIRECT_COLUMNS = 256  # beyond this, conjugate gradients are tried first
-MOST_GRAM_COLUMNS = 4096  # for sparse or streamed input, where the Gram matrix can dwarf the rows
+MOST_GRAM_COLUMNS = 4096  # for sparse, streamed or chunked input, where the Gram matrix can dwarf the rows
 USUAL_ITERATIONS = 100
 
 
-def fit_least_squares(rows: Rows, problem: Problem, direct: bool, tol: float, max_iter: int | None) -> Fit:
-    """`direct` rules out iteration on sparse X."""
+def fit_least_squares(rows: AnyRows, problem: Problem, direct: bool, tol: float, max_iter: int | None) -> Fit:
+    """`direct` rules out iteration on sparse X. Chunks are never joined, however wide."""
     features = rows.features
     if features.is_sparse:
         if not direct and features.n_columns > MOST_SPARSE_DIRECT_COLUMNS:
             return _iterate_first(rows, problem, tol, max_iter)
         require_narrow(features, "solver='cholesky' on sparse X")
-    elif features.n_columns >= max(features.n_rows, SMALL_SIZE):
+    elif isinstance(rows, ChunkedRows) and features.n_columns > MOST_GRAM_COLUMNS:
+        if not direct:
+            return _iterate_first(rows, problem, tol, max_iter)
+        require_narrow(features, "solver='cholesky' on a Dask collection")
+    elif isinstance(rows, Rows) and features.n_columns >= max(features.n_rows, SMALL_SIZE):
         if problem.positive and problem.alphas.any():
             return _iterate_first(rows, problem, tol, max_iter)
         return fit_wide(rows, problem)
@@ -32,7 +36,7 @@ def fit_least_squares(rows: Rows, problem: Problem, direct: bool, tol: float, ma
     return fit_tall(rows, problem)
 
 
-def require_narrow(features: Features, purpose: str) -> None:
+def require_narrow(features: AnyFeatures, purpose: str) -> None:
     if features.n_columns > MOST_GRAM_COLUMNS:
         raise ValueError(
             f"{purpose} holds a Gram matrix, and so takes at most {MOST_GRAM_COLUMNS} columns. "
@@ -40,12 +44,12 @@ def require_narrow(features: Features, purpose: str) -> None:
         )
 
 
-def _iterate_first(rows: Rows, problem: Problem, tol: float, max_iter: int | None) -> Fit:
+def _iterate_first(rows: AnyRows, problem: Problem, tol: float, max_iter: int | None) -> Fit:
     """Where the Gram matrix fits, iteration gives way to it after costing about as much."""
     features = rows.features
     if max_iter or features.n_columns > MOST_GRAM_COLUMNS:
         return fit_iteratively(rows, problem, tol, max_iter or DEFAULT_MAX_ITER)
-    cells = max(1, features.values.size)
+    cells = max(1, features.n_cells)
     exact_sums_cost, elimination_cost = 4 * cells * passes.gram_effort(features), features.n_columns**3 / 4
     direct_cost = exact_sums_cost + elimination_cost
     budget = USUAL_ITERATIONS + int(direct_cost / (cells * passes.score_effort(features, 1)))

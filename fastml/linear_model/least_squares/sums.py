@@ -1,12 +1,14 @@
 """All that least squares needs to know of some rows: the Gram matrix of (1, X, Y)."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml.backends.chunked_rows import AnyRows
 from fastml.backends.rows import Rows
-from fastml.linear_model import passes, samples
+from fastml.linear_model import columns, passes, samples
 
 EXACT_SUMS_NOISE = 64 * np.finfo(float).eps  # the square root of their relative error
 
@@ -45,28 +47,21 @@ def column_noise(norms: np.ndarray, offset_norms: np.ndarray, rounding: float) -
     return rounding * (norms + offset_norms) + EXACT_SUMS_NOISE * norms
 
 
-def measure(rows: Rows, intercept: bool, glimpse: Rows, dtype: type = np.float64, penalty: float = 0) -> Sums:
+def measure(rows: AnyRows, intercept: bool, dtype: type = np.float64, penalty: float = 0) -> Sums:
     """In one quick pass. Sums in float32 are not checked: they may overflow where float64 would not."""
-    shift = _choose_shift(glimpse, intercept, samples.rounded_means)
-    gram = passes.gram(rows, shift, dtype)
+    sums = passes.over_chunks(rows, partial(_measure_quickly, intercept, dtype), _add_quick_sums)
     if dtype is np.float64:
-        passes.require_in_range(gram[0], rows.features, penalty)
-    return _describe(rows, gram, shift, intercept)
+        passes.require_in_range(sums.gram[0], rows.features, penalty)
+    return sums
 
 
-def measure_exactly(rows: Rows, intercept: bool, earlier: Sums | None = None, penalty: float = 0) -> Sums:
+def measure_exactly(rows: AnyRows, intercept: bool, earlier: Sums | None = None, penalty: float = 0) -> Sums:
     """To about 30 digits, on top of any `earlier` sums."""
-    shift = earlier.shift if earlier else _choose_shift(samples.glimpse(rows), intercept, samples.exact_shift)
-    gram = passes.gram(rows, shift, exact=True)
-    passes.require_in_range(gram[0], rows.features, penalty)
-    sums = _describe(rows, gram, shift, intercept)
-    if earlier is None:
-        return sums
-    return sums._replace(
-        gram=passes.add_exactly(widen(earlier.gram), gram),
-        n_rows=earlier.n_rows + sums.n_rows,
-        rounding=max(earlier.rounding, sums.rounding),
-    )
+    choose_shift = partial(_shift_by, lambda values: columns.Ranges.of(values).exact_shift(), intercept)
+    shift = earlier.shift if earlier else samples.glimpse(rows, choose_shift)
+    sums = passes.over_chunks(rows, partial(_measure_about, shift, intercept, exact=True), _add_exact_sums)
+    passes.require_in_range(sums.gram[0], rows.features, penalty)
+    return _add_exact_sums(earlier._replace(gram=widen(earlier.gram)), sums) if earlier else sums
 
 
 def widen(gram: np.ndarray) -> np.ndarray:
@@ -76,15 +71,41 @@ def widen(gram: np.ndarray) -> np.ndarray:
     return stack
 
 
-def _choose_shift(glimpse: Rows, intercept: bool, centres_of: Callable[[Any], np.ndarray]) -> np.ndarray:
+def _shift_by(centres_of: Callable[[Any], np.ndarray], intercept: bool, glimpse: Rows) -> np.ndarray:
     X, Y = glimpse.features.values, glimpse.alongside[0]
     tables = [X] if Y is None else [X, Y]
-    if not intercept or not X.shape[0]:
+    if not intercept:
         return np.zeros(1 + sum(table.shape[1] for table in tables))
     return np.concatenate([[0.0], *map(centres_of, tables)])
 
 
-def _describe(rows: Rows, gram: np.ndarray, shift: np.ndarray, intercept: bool) -> Sums:
-    features, weights = rows.features, rows.alongside[1]
+def _measure_quickly(intercept: bool, dtype: type, chunk: Rows) -> Sums:
+    shift = samples.glimpse(chunk, partial(_shift_by, columns.rounded_means, intercept))
+    return _measure_about(shift, intercept, chunk, dtype)
+
+
+def _measure_about(
+    shift: np.ndarray, intercept: bool, chunk: Rows, dtype: type = np.float64, exact: bool = False
+) -> Sums:
+    features, weights = chunk.features, chunk.alongside[1]
     n_rows = features.n_rows if weights is None else int(np.count_nonzero(weights))
+    gram = passes.gram(chunk, shift, dtype, exact)
     return Sums(gram, shift, 1 + features.n_columns, n_rows, rounding_of(features.dtype), intercept)
+
+
+def _add_quick_sums(first: Sums, second: Sums) -> Sums:
+    """Each chunk has a shift of its own, which spares a round trip. The heavier one's is kept."""
+    light, heavy = sorted([first, second], key=lambda sums: sums.gram[0, 0, 0])
+    gap, totals = light.shift - heavy.shift, light.gram[0, 0]
+    moved = np.outer(gap, totals + totals[0] * gap / 2)
+    return heavy._replace(
+        gram=heavy.gram + light.gram + (moved + moved.T), n_rows=heavy.n_rows + light.n_rows
+    )
+
+
+def _add_exact_sums(first: Sums, second: Sums) -> Sums:
+    return first._replace(
+        gram=passes.add_exactly(first.gram, second.gram),
+        n_rows=first.n_rows + second.n_rows,
+        rounding=max(first.rounding, second.rounding),
+    )

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from fastml.backends.rows import Rows
-from fastml.linear_model import samples
+from fastml.backends.chunked_rows import AnyRows
 from fastml.linear_model.least_squares.normal_equations import (
     SMALL_SIZE,
     Solution,
@@ -19,14 +18,14 @@ SMALL_WORK = 2e7  # rows × columns², up to which exact sums take under a milli
 
 
 def find_solutions(
-    rows: Rows, intercept: bool, alphas: set[float]
+    rows: AnyRows, intercept: bool, alphas: set[float]
 ) -> tuple[Sums, dict[float, Solution], int]:
     """Solve under each penalty from the cheapest sums that are good enough. Also counts the passes."""
     features, size = rows.features, 1 + rows.features.n_columns
     is_small = size <= SMALL_SIZE and features.n_rows * size**2 <= SMALL_WORK
     try_quickly = not (is_small or features.is_sparse)
     if try_quickly:
-        sums = measure(rows, intercept, samples.glimpse(rows), penalty=min(alphas))
+        sums = measure(rows, intercept, penalty=min(alphas))
         solutions = {alpha: solution for alpha in alphas if (solution := solve_quickly(sums, alpha))}
         if len(solutions) == len(alphas) and (0 not in alphas or keeps_residuals(sums, solutions[0])):
             return sums, solutions, 1
@@ -34,13 +33,15 @@ def find_solutions(
     return sums, {alpha: solve(sums, alpha) for alpha in alphas}, 1 + try_quickly
 
 
-def fit_tall(rows: Rows, problem: Problem) -> Fit:
+def fit_tall(rows: AnyRows, problem: Problem) -> Fit:
     return _assemble(problem, *find_solutions(rows, problem.intercept, set(problem.alphas.tolist())))
 
 
-def fit_chunk(rows: Rows, problem: Problem, earlier: Sums | None) -> Fit:
-    """The fit to these rows and the earlier ones. There can be no second pass, so the first is exact."""
+def fit_chunk(rows: AnyRows, problem: Problem, earlier: Sums | None) -> Fit | None:
+    """The fit to these rows and the earlier ones, if any has weight. The one pass must be exact."""
     sums = measure_exactly(rows, problem.intercept, earlier, problem.alphas.min())
+    if not sums.n_rows:
+        return None
     return _assemble(problem, sums, {alpha: solve(sums, alpha) for alpha in set(problem.alphas.tolist())}, 1)
 
 

@@ -24,10 +24,10 @@ class _Centred(NamedTuple):
 
 
 def _centre(rows: Rows, intercept: bool) -> _Centred:
-    copy = samples.sample(rows, rows.features.n_rows)
+    copy = samples.copy_rows(rows, dtype=np.float64)
     if copy.features.n_rows < rows.features.n_rows:  # no pass will read the rows of weight 0
         rows.features.require_finite()
-    X, (Y, weights) = copy.features.values.astype(np.float64, copy=False), copy.alongside
+    X, (Y, weights) = copy.features.values, copy.alongside
     assert Y is not None
     shares = intercept * (np.ones(len(X)) if weights is None else weights) / samples.total_weight(copy)
     x_means, y_means = shares @ X, shares @ Y

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml.backends.rows import Rows
+from fastml.backends.chunked_rows import AnyRows
 from fastml.linear_model import blocks
 from fastml.linear_model.grams import grams, unfold
 from fastml.linear_model.passes import add_exactly, gram_effort, require_finite, score_effort
@@ -37,7 +37,7 @@ def _pair_batches(n_classes: int, batch_size: int) -> list[np.ndarray]:
     return [pairs[:, start : start + batch_size] for start in range(0, pairs.shape[1], batch_size)]
 
 
-def pair_grams(rows: Rows, theta: np.ndarray, shift: np.ndarray, exact: bool = False) -> np.ndarray:
+def pair_grams(rows: AnyRows, theta: np.ndarray, shift: np.ndarray, exact: bool = False) -> np.ndarray:
     """Σ w·pₖ·pₗ·aaᵀ for each pair of classes l < k, shaped (1 or 2 parts that add up, pairs, terms, terms).
 
     The Hessian is made of these, and is free of cancellation that way.
@@ -59,7 +59,7 @@ def pair_grams(rows: Rows, theta: np.ndarray, shift: np.ndarray, exact: bool = F
     return matrices
 
 
-def class_grams(rows: Rows, theta: np.ndarray, shift: np.ndarray) -> np.ndarray:
+def class_grams(rows: AnyRows, theta: np.ndarray, shift: np.ndarray) -> np.ndarray:
     """An estimate of Σ w·pₖ(1 − pₖ)·aaᵀ for each class k: the blocks on the Hessian's diagonal.
 
     Most rows are nearly sure of most classes, so one row of little curvature stands in for several.
@@ -81,7 +81,7 @@ def class_grams(rows: Rows, theta: np.ndarray, shift: np.ndarray) -> np.ndarray:
     return matrices
 
 
-def curved_moments(rows: Rows, theta: np.ndarray) -> np.ndarray:
+def curved_moments(rows: AnyRows, theta: np.ndarray) -> np.ndarray:
     """Σ c·(1, x) and Σ c·(1, x²) with c = w·p(1 − p), shaped (2, scores, terms)."""
     prepared = blocks.prepare_theta(theta)
 
@@ -93,7 +93,7 @@ def curved_moments(rows: Rows, theta: np.ndarray) -> np.ndarray:
     return moments
 
 
-def reach(rows: Rows, theta: np.ndarray, step: np.ndarray) -> float:
+def reach(rows: AnyRows, theta: np.ndarray, step: np.ndarray) -> float:
     """The most that `step` changes any log-odds which have curvature at θ."""
     at, along = blocks.prepare_theta(theta), blocks.prepare_theta(step)
 

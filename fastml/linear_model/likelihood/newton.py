@@ -34,7 +34,9 @@ def newton(objective: Objective, steering: Objective, point: Point, tol: float, 
     """Minimise `objective`, taking Hessians from `steering`, a sample of it, for as long as that serves."""
     search = _Search(objective, steering, point, max(tol, np.finfo(float).eps ** 2))
     for iteration in range(1, max_iter + 1):
-        if ending := search.iterate():
+        ending = search.iterate()
+        objective.report(search.point)
+        if ending:
             return Outcome(
                 search.point.theta, search.point.value, iteration, ending, NAME, search.final_factor
             )
@@ -68,7 +70,8 @@ class _Search:
         model = self.model or self._measure()
         step = model.newton_step(self.point)
         promise = self.objective.promise(self.point, step)
-        is_flat = promise <= negligible(self.objective, self.point, SAMPLE_SHARE * self.tol)
+        margin = min(SAMPLE_SHARE, self.objective.scale / self.steering.scale)
+        is_flat = promise <= negligible(self.objective, self.point, margin * self.tol)
         if is_flat:
             ending = self._judge_flat(model, step, promise)
             if ending or self.model is None:

@@ -1,19 +1,24 @@
 """The penalised logistic loss, as the solvers see it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
+from fastml.backends.chunked_rows import AnyRows
 from fastml.backends.rows import Rows
 from fastml.kernels.vector import doubled
 from fastml.linear_model import passes, samples
 from fastml.linear_model.least_squares.normal_equations import diagonals
 from fastml.linear_model.likelihood import curvature_passes
 
+Result = TypeVar("Result")
+
 # Measured costs, in nanoseconds of one core. Those of serial work are doubled, since another core idles.
 CALL_COST, STEP_COST_A_PARAMETER, MATRIX_CELL_COST, FACTOR_COST = 3e5, 60, 40, 1 / 90
+TRIP_COST = 4e7  # to the chunks and back; the same without a cluster, so that the steps are too
 
 
 def count_scores(n_classes: int) -> int:
@@ -34,13 +39,14 @@ class Objective:
     θ applies to (1, x) − shift, so that only its intercepts differ from the user's.
     """
 
-    rows: Rows
+    rows: AnyRows
     shift: np.ndarray
     free: np.ndarray  # the terms that may be non-zero
     class_totals: np.ndarray  # of the weights
     l2: float
     l1: float
     scale: float = 1  # lets a sample stand for all rows
+    watch: Callable[[float], None] | None = None  # is told the mean loss after each step
 
     @cached_property
     def shape(self) -> tuple[int, int]:
@@ -84,9 +90,19 @@ class Objective:
         return self.balance(np.column_stack([raw[:, 0] + raw @ self.shift, raw[:, 1:]]) * self.free)
 
     def on_sample(self, count: float) -> Self:
-        sample = samples.sample(self.rows, count)
-        seen = samples.total_weight(sample)
-        return replace(self, rows=sample, scale=self.class_totals.sum() / seen) if seen else self
+        sample, seen = samples.sample(self.rows, count)
+        return replace(self, rows=sample, scale=self.class_totals.sum() / seen, watch=None) if seen else self
+
+    def run_beside_rows(self, task: Callable[[Self], Result]) -> Result:
+        """Run a task on an objective of one chunk where that is held, so that its passes need no trips."""
+        if isinstance(self.rows, Rows):
+            return task(self)
+        outline = replace(self, rows=cast(Rows, None))
+        return self.rows.each_chunk(lambda rows: task(replace(outline, rows=rows)))[0]
+
+    def report(self, point: Point) -> None:
+        if self.watch:
+            self.watch(point.value / self.class_totals.sum())
 
     def l1_penalty(self, theta: np.ndarray) -> float:
         return self.l1 * abs(theta[:, 1:]).sum() if self.l1 else 0
@@ -157,21 +173,28 @@ class Objective:
     def pass_cost(self) -> float:
         """The time of a step without a new Hessian."""
         features, n_scores = self.rows.features, self.shape[0]
-        reading = features.values.size * passes.score_effort(features, n_scores)
-        return reading + STEP_COST_A_PARAMETER * self.n_parameters + CALL_COST
+        reading = features.n_cells * passes.score_effort(features, n_scores)
+        return reading + STEP_COST_A_PARAMETER * self.n_parameters + CALL_COST + self._trip_cost()
 
     def hessian_cost(self) -> float:
         """The time to form and factor the Hessian."""
         n_classes = len(self.class_totals)
-        return self._matrix_cost(n_classes * (n_classes - 1) / 2, self.n_parameters) + CALL_COST
+        return (
+            self._matrix_cost(n_classes * (n_classes - 1) / 2, self.n_parameters)
+            + CALL_COST
+            + self._trip_cost()
+        )
 
     def blocks_cost(self) -> float:
         """The time to estimate and factor the Hessian's block for each class."""
-        return self.shape[0] * (self._matrix_cost(0.5, self.shape[1]) + CALL_COST / 3)
+        return self.shape[0] * (self._matrix_cost(0.5, self.shape[1]) + CALL_COST / 3) + self._trip_cost()
+
+    def _trip_cost(self) -> float:
+        return 0 if isinstance(self.rows, Rows) else TRIP_COST
 
     def _matrix_cost(self, n_grams: float, size: int) -> float:
         features = self.rows.features
-        summing = n_grams * features.values.size * passes.gram_effort(features)
+        summing = n_grams * features.n_cells * passes.gram_effort(features)
         return summing + FACTOR_COST * size**3 + MATRIX_CELL_COST * size**2
 
 

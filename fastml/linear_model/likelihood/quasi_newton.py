@@ -115,4 +115,5 @@ def quasi_newton(objective: Objective, point: Point, tol: float, max_iter: int, 
                 break
             history = History(objective)
         values.append(point.value)
+        objective.report(point)
     return Outcome(point.theta, point.value, iteration, ending, "lbfgs")

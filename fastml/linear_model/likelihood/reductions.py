@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import linalg
 
+from fastml.backends.rows import Rows
 from fastml.inputs import Features
 from fastml.linear_model import passes, samples
 from fastml.linear_model.likelihood.curvature import Factor
@@ -26,8 +27,9 @@ def solve_in_row_space(objective: Objective, minimise: Minimiser, tol: float, ma
 
     So X may give way to any L with LLᵀ = XXᵀ, which has only as many columns as rows.
     """
-    copy = samples.sample(objective.rows, objective.rows.features.n_rows)
-    X, n_rows = copy.features.values.astype(np.float64, copy=False), copy.features.n_rows
+    assert isinstance(objective.rows, Rows)
+    copy = samples.copy_rows(objective.rows, dtype=np.float64)
+    X, n_rows = copy.features.values, copy.features.n_rows
     means = X.mean(axis=0) * objective.free[0]
     X -= means
     X[:, ~objective.free[1:]] = 0

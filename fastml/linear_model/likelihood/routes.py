@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from fastml.backends.rows import Rows
 from fastml.linear_model import passes
 from fastml.linear_model.likelihood.newton import SAMPLE_SHARE, newton
 from fastml.linear_model.likelihood.objective import Objective, Point
@@ -16,6 +17,8 @@ from fastml.linear_model.likelihood.stopping import Ending, Outcome
 
 MOST_NEWTON_PARAMETERS = 4096  # a Hessian of 134 MB
 LEAST_SAMPLED_ROWS_A_PARAMETER = 15
+# A sample stops growing once it is ample by both measures, and never passes the most.
+AMPLE_SAMPLED_CELLS, AMPLE_MARGIN, MOST_SAMPLED_CELLS = 1 << 22, 4, 1 << 24
 LEAST_SAMPLED_COST = 1e6  # of a Hessian, below which a sample saves nothing
 SAMPLE_TOL, SAMPLE_MAX_ITER = 1e-2, 30
 LEAST_BUDGET = 8  # in passes: fewer steps of L-BFGS are not worth starting
@@ -33,7 +36,8 @@ def minimise(objective: Objective, guess: np.ndarray | None, tol: float, max_ite
     if has_many_columns and objective.l1:
         return _reduce_if_slow(objective, guess, tol, max_iter, solve_on_working_sets, WORKING_SET_BUDGET)
     is_wide = 2 * features.n_rows <= features.n_columns and not features.is_sparse
-    if has_many_columns and is_wide and (objective.is_penalised or objective.free[1:].all()):
+    may_copy = has_many_columns and is_wide and isinstance(objective.rows, Rows)
+    if may_copy and (objective.is_penalised or objective.free[1:].all()):
         return _reduce_if_slow(objective, guess, tol, max_iter, solve_in_row_space, ROW_SPACE_BUDGET)
     return _minimise_whole(objective, guess, tol, max_iter)
 
@@ -59,7 +63,7 @@ def _minimise_whole(objective: Objective, guess: np.ndarray | None, tol: float, 
     steering = _steering_sample(objective)
     if guess is None and steering is not objective and max_iter:
         with suppress(ValueError):  # a bad cell is met again among all rows, where its place can be named
-            guess = _minimise_whole(steering, None, SAMPLE_TOL, SAMPLE_MAX_ITER).theta
+            guess = steering.run_beside_rows(_guess)
     point = _first_point(objective, guess)
     budget = min(int(steering.hessian_cost() / objective.pass_cost()), max_iter // 2)
     if budget < LEAST_BUDGET or not objective.is_penalised:  # only a penalty can vouch for L-BFGS
@@ -72,14 +76,20 @@ def _minimise_whole(objective: Objective, guess: np.ndarray | None, tol: float, 
     ).after(first)
 
 
+def _guess(sample: Objective) -> np.ndarray:
+    return _minimise_whole(sample, None, SAMPLE_TOL, SAMPLE_MAX_ITER).theta
+
+
 def _steering_sample(objective: Objective) -> Objective:
     """A sample, if it would have enough rows of even the rarest class; or else the objective itself."""
-    totals, count = objective.class_totals, SAMPLE_SHARE * objective.rows.features.n_rows
+    totals, features = objective.class_totals, objective.rows.features
+    most = min(SAMPLE_SHARE * features.n_rows, MOST_SAMPLED_CELLS / features.cells_per_row)
     needed = LEAST_SAMPLED_ROWS_A_PARAMETER * objective.n_parameters
-    if count < needed or objective.hessian_cost() < LEAST_SAMPLED_COST:
+    if most < needed or objective.hessian_cost() < LEAST_SAMPLED_COST:
         return objective
-    rarity = totals.mean() / totals[totals > 0].min()
-    return objective.on_sample(count) if count >= needed * rarity else objective
+    needed *= totals.mean() / totals[totals > 0].min()
+    ample = max(AMPLE_SAMPLED_CELLS / features.cells_per_row, AMPLE_MARGIN * needed)
+    return objective.on_sample(min(most, ample)) if most >= needed else objective
 
 
 def _first_point(objective: Objective, guess: np.ndarray | None) -> Point:

@@ -24,7 +24,7 @@ class History:
 
     def __init__(self, objective: Objective) -> None:
         """A longer memory saves passes, so it is as long as costs little beside one."""
-        affordable = objective.rows.features.values.size // (CELLS_A_REMEMBERED_TERM * objective.shape[1])
+        affordable = objective.rows.features.n_cells // (CELLS_A_REMEMBERED_TERM * objective.shape[1])
         length = min(max(affordable, LEAST_REMEMBERED), MOST_REMEMBERED)
         self.pairs: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=length)
 

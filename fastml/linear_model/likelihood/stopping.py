@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fastml.backends.rows import Rows
-from fastml.linear_model import passes, samples
+from fastml.backends.chunked_rows import AnyRows
+from fastml.linear_model import columns, passes, samples
 from fastml.linear_model.likelihood.curvature import Factor
 from fastml.linear_model.likelihood.objective import Objective, Point
 
@@ -88,8 +88,8 @@ def refuse_wild_values(objective: Objective) -> None:
         )
 
 
-def _column_sizes(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+def _column_sizes(rows: AnyRows) -> tuple[np.ndarray, np.ndarray]:
     """Each column's norm, with weights that average 1, and the size of its usual values."""
     sums, squares = passes.column_moments(rows)
     norms = np.sqrt(squares[1:] / sums[0] * rows.features.n_rows)
-    return norms, samples.usual_sizes(samples.glimpse(rows).features.values, norms)
+    return norms, samples.glimpse(rows, lambda seen: columns.usual_sizes(seen.features.values, norms))
