@@ -19,7 +19,7 @@ from fastml.inputs import Features
 from fastml.neural_network.feed import shuffled
 from fastml.neural_network.lessons import Course, Lesson
 
-LEAST_WINDOW_CELLS = 1 << 22  # larger chunks get windows of their own size
+LEAST_WINDOW_CELLS = 1 << 20  # larger chunks get windows of their own size
 MOST_PILES_MERGED = 32
 
 
