@@ -14,8 +14,9 @@ _FAMILIES = {
 }
 _HOMES = {name: family for family, names in _FAMILIES.items() for name in names}
 
+_HOMES |= {"load": "saving", "precompile": "precompiling", "save": "saving", "show_config": "configuration"}
+
 __all__ = list(_HOMES)
-_HOMES |= {"save": "saving", "load": "saving"}
 
 
 def __getattr__(name: str) -> Any:

@@ -29,6 +29,7 @@ from sklearn.utils import estimator_html_repr
 from sklearn.utils.validation import has_fit_parameter
 
 import fastml
+from tests.estimators import ESTIMATORS
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -41,7 +42,7 @@ WEIGHTS = np.exp(CELLS[:, 3])
 FOLDS = KFold(2)
 
 SMALL = {"hidden_layer_sizes": (8,), "max_iter": 30, "learning_rate_init": 0.1, "random_state": 0}
-MODELS = [getattr(fastml, name)(**SMALL if name.startswith("MLP") else {}) for name in fastml.__all__]
+MODELS = [getattr(fastml, name)(**SMALL if name.startswith("MLP") else {}) for name in ESTIMATORS]
 MODELS = [model for model in MODELS if hasattr(model, "predict")]
 
 

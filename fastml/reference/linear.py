@@ -47,10 +47,12 @@ def _gradient(errors: np.ndarray, X: np.ndarray) -> np.ndarray:
 
 
 def linear_gradient(theta: np.ndarray, X: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """(1/m) Σ (h − y)x, the slope of `linear_loss`."""
     return _gradient(predict_linear(theta, X) - y, X)
 
 
 def logistic_gradient(theta: np.ndarray, X: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """(1/m) Σ (h − y)x, the slope of `logistic_loss`."""
     return _gradient(predict_logistic(theta, X) - y, X)
 
 

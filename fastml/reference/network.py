@@ -13,6 +13,8 @@ __all__ = ["Network", "network_gradient", "network_loss", "predict_network", "tr
 
 
 class Network(NamedTuple):
+    """Each layer's weights and biases."""
+
     weights: list[np.ndarray]  # one (inputs, units) matrix a layer
     biases: list[np.ndarray]
 

@@ -17,6 +17,7 @@ from sklearn.metrics import pairwise_distances
 
 import fastml
 from fastml.saving.scalars import SPLITTERS
+from tests.estimators import ESTIMATORS
 from tests.saving.specimens import (
     FRAME,
     HOLES,
@@ -59,7 +60,7 @@ def assert_survives(reload):
 
 
 def test_every_estimator_has_a_specimen():
-    assert {type(recipe.model).__name__ for recipe in RECIPES.values()} == set(fastml.__all__)
+    assert {type(recipe.model).__name__ for recipe in RECIPES.values()} == set(ESTIMATORS)
 
 
 @pytest.mark.parametrize("name", RECIPES)

@@ -1,0 +1,3 @@
+import fastml
+
+ESTIMATORS = [name for name in fastml.__all__ if isinstance(getattr(fastml, name), type)]
