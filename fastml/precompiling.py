@@ -69,7 +69,7 @@ def _exercise_linear_models(table: Table) -> None:
             _answer(model.fit(X, y, weights), X)
         LinearRegression().partial_fit(X, y, weights).summary()
     for y, options in product([table.two_classes, table.many_classes], [{}, {"l1_ratio": 1}, {"C": np.inf}]):
-        _answer(LogisticRegression(**options).fit(X, y, weights), X)  # type: ignore[arg-type]
+        _answer(LogisticRegression(**options).fit(X, y, weights), X)
 
 
 def _exercise_networks(table: Table) -> None:
