@@ -103,7 +103,7 @@ def _convert_neighbors(model: Any, kind: type) -> BaseEstimator:
     """scikit-learn builds its own index of the same rows."""
     if not isinstance(model.index_, fastml.neighbors.index.Index):
         _refuse(model, "it was fitted on a Dask collection, and scikit-learn needs the rows in memory.")
-    X, metric, given = model.index_.route.X, model.effective_metric_, model.effective_metric_params_
+    X, metric, given = model.index_.X, model.effective_metric_, model.effective_metric_params_
     is_sparse, p, w = not isinstance(X, np.ndarray), given.get("p", 2), given.get("w")
     if is_sparse and metric not in neighbors.VALID_METRICS_SPARSE["brute"]:
         _refuse(model, f"it has no {metric} metric for sparse rows.")

@@ -1,19 +1,26 @@
 """What the three estimators share: their search parameters, the index, and `kneighbors`."""
 
+from collections.abc import Callable, Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
 from sklearn import get_config
 from sklearn.base import MultiOutputMixin
 
+from fastml.backends.chunked_rows import ChunkedRows
+from fastml.backends.opening import Opened, TargetKind, open_chunks
 from fastml.backends.threads import count_threads
 from fastml.base import Estimator
-from fastml.inputs import Features, read_features
-from fastml.neighbors.index import Index, build_index
+from fastml.inputs import Features, is_chunked, read_features
+from fastml.neighbors.choice import Plan
+from fastml.neighbors.collection import open_shards
+from fastml.neighbors.index import Index, open_index
 from fastml.neighbors.metrics import METRICS, POWER, effective_metric, make_metric
-from fastml.neighbors.tree import Tree
+from fastml.neighbors.nearest import Nearest
+from fastml.neighbors.questions import Question
+from fastml.neighbors.shards import Shards
 from fastml.parameters import N_JOBS, NONE, instance_of, integer, one_of
 
 SEARCH_RULES = {
@@ -27,6 +34,8 @@ SEARCH_RULES = {
 USUAL_NEIGHBOR_COUNT = 5  # to choose a route for, where n_neighbors is None
 GRAPH_FORMATS = ("csr", "csc", "coo", "lil")  # those that keep explicit zeros
 
+Table: TypeAlias = Features | ChunkedRows
+
 
 class NeighborsEstimator(MultiOutputMixin, Estimator):
     n_neighbors: Any
@@ -36,36 +45,69 @@ class NeighborsEstimator(MultiOutputMixin, Estimator):
     p: float | None
     metric_params: dict | None
     n_jobs: int | None
-    index_: Index
+    index_: Index | Shards
     n_samples_fit_: int
 
-    def _fit_index(self, features: Features, k: int | None) -> dict[str, Any]:
+    def _fit_index(self, table: Table, k: int | None) -> dict[str, Any]:
         """The fitted attributes of a search that expects to be asked for about k neighbours."""
+        features = table if isinstance(table, Features) else table.features
         name, parameters = effective_metric(self.metric, self.p, self.metric_params)
         metric = make_metric(name, parameters, features.n_columns)
-        k = int(k or USUAL_NEIGHBOR_COUNT)
-        threads = count_threads(self.n_jobs)
-        index = build_index(metric, features, self.algorithm, k, int(self.leaf_size), threads)
-        return {
-            "index_": index,
-            "algorithm_": "kd_tree" if isinstance(index.route, Tree) else "brute",
+        if name == "precomputed" and features.n_rows != features.n_columns:
+            shape = features.n_rows, features.n_columns
+            raise ValueError(f"Precomputed matrix must be square. X has the shape {shape}.")
+        plan = Plan(self.algorithm, int(k or USUAL_NEIGHBOR_COUNT), int(self.leaf_size))
+        fitted = {
             "effective_metric_": name,
             "effective_metric_params_": parameters,
             "n_samples_fit_": features.n_rows,
         }
+        if isinstance(table, Features):
+            return fitted | {"index_": open_index(metric, table, plan, self.n_jobs)}
+        shards = open_shards(metric, table, plan)
+        return fitted | {"index_": shards, "_chunks_": shards}
+
+    @property
+    def algorithm_(self) -> str:
+        self._require_fitted()
+        return "kd_tree" if self.index_.build(self.n_jobs) else "brute"
 
     def _read_rows(self, X: Any) -> Features:
         if self.metric == "precomputed":
             _refuse_lossy_graph(X)
         return read_features(X)
 
+    def _open_chunks(self, X: Any, y: Any, kind: TargetKind) -> Opened:
+        if self.metric == "precomputed":
+            raise ValueError(
+                "metric='precomputed' cannot be fitted on a Dask collection. Pass the distances as an array, "
+                "a memory map or a sparse graph."
+            )
+        return open_chunks(X, y, None, count_threads(self.n_jobs), kind, several=True)
+
     def _read_queries(self, X: Any) -> Features | None:
+        """For a Dask collection, one made-up row with its columns."""
         if X is None:
             self._require_fitted()
             return None
+        if is_chunked(X):
+            from fastml.backends.lazy import made_up_row
+
+            X = made_up_row(X)
         if self.metric == "precomputed":
             _refuse_lossy_graph(X)
         return self._read_query(X)
+
+    def _answer(
+        self, X: Any, queries: Features | None, question: Question, present: Callable[[Any], Sequence] = tuple
+    ) -> Sequence:
+        """The arrays of `present(answer)`. They are lazy if the queries are in a Dask collection."""
+        index = self.index_
+        if is_chunked(X) or (X is None and isinstance(index, Shards)):
+            from fastml.neighbors.lazy import answer_lazily
+
+            return answer_lazily(index, question, present, X, queries)
+        return present(index.ask(question, queries, self.n_jobs))
 
     def _count_neighbors(self, n_neighbors: Any, queries: Features | None) -> int:
         """The k of a search, checked against the rows there are."""
@@ -95,7 +137,7 @@ class NeighborsEstimator(MultiOutputMixin, Estimator):
         ----------
         X : array, frame or sparse matrix of shape (n_queries, n_features), default=None
             The queries; with ``metric="precomputed"``, their distances to each training row. With None,
-            the training rows, none being its own neighbour.
+            the training rows, none being its own neighbour. Queries in a Dask collection get lazy results.
         n_neighbors : int, default=None
             How many to find. None means the estimator's own.
         return_distance : bool, default=True
@@ -107,11 +149,16 @@ class NeighborsEstimator(MultiOutputMixin, Estimator):
             Only if `return_distance`.
         rows : int64 array of shape (n_queries, n_neighbors)
         """
+        fitted = self.__dict__
+        if "index_" in fitted and "feature_names_in_" not in fitted and (singles := self.index_.singles):
+            found = singles.nearest(X, self._own_count() if n_neighbors is None else n_neighbors)
+            if found:
+                return found if return_distance else found[1]
         queries = self._read_queries(X)
         k = self._count_neighbors(n_neighbors, queries)
         if return_distance:
-            return self.index_.neighbors(queries, k, self.n_jobs)
-        return self.index_.summarise(queries, k, self.n_jobs, lambda _, rows: [rows])[0]
+            return tuple(self._answer(X, queries, Nearest(k, _distances_and_rows)))
+        return self._answer(X, queries, Nearest(k, _rows_alone))[0]
 
     def kneighbors_graph(
         self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
@@ -120,23 +167,41 @@ class NeighborsEstimator(MultiOutputMixin, Estimator):
 
         Its entries are ones with ``mode="connectivity"``, and the distances with ``mode="distance"``.
         """
-        if wants_distances(mode):
-            values, rows = self.kneighbors(X, n_neighbors)
-        else:
-            rows = self.kneighbors(X, n_neighbors, return_distance=False)
-            values = np.ones(rows.shape)
-        return self._graph(values.ravel(), rows.ravel(), np.full(len(rows), rows.shape[1]))
+        summary = _distances_and_rows if wants_distances(mode) else _rows_alone
+        queries, graph = self._read_queries(X), self._graph_maker()
 
-    def _graph(self, values: np.ndarray, rows: np.ndarray, counts: np.ndarray) -> Any:
+        def as_graph(found: Sequence[np.ndarray]) -> list:
+            *distances, rows = found
+            values = distances[0].ravel() if distances else np.ones(rows.size)
+            return [graph(values, rows.ravel(), np.full(len(rows), rows.shape[1]))]
+
+        return self._answer(
+            X, queries, Nearest(self._count_neighbors(n_neighbors, queries), summary), as_graph
+        )[0]
+
+    def _graph_maker(self) -> Callable[[np.ndarray, np.ndarray, np.ndarray], Any]:
+        """A function that holds no reference to the model, so that it can go to a cluster's workers."""
         kind = sparse.csr_array if get_config()["sparse_interface"] == "sparray" else sparse.csr_matrix
-        starts = np.append(0, np.cumsum(counts))
-        return kind((values, rows, starts), shape=(len(counts), self.n_samples_fit_))
+        n_rows = self.n_samples_fit_
+
+        def graph(values: np.ndarray, rows: np.ndarray, counts: np.ndarray) -> Any:
+            return kind((values, rows, np.append(0, np.cumsum(counts))), shape=(len(counts), n_rows))
+
+        return graph
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
         return tags
+
+
+def _distances_and_rows(*found: np.ndarray) -> Sequence[np.ndarray]:
+    return found[:2]
+
+
+def _rows_alone(*found: np.ndarray) -> Sequence[np.ndarray]:
+    return found[1:2]
 
 
 def _refuse_lossy_graph(X: Any) -> None:

@@ -1,4 +1,4 @@
-"""Cutting queries into blocks for the threads. Times are in nanoseconds, as a route counts them."""
+"""Cutting a search up for the threads. Times are in nanoseconds, as a route counts them."""
 
 import math
 from itertools import pairwise
@@ -8,6 +8,7 @@ from fastml.kernels.tile import round_up
 
 QUERY_TIME, NEIGHBOR_TIME = 100, 40  # beyond the route's own cost
 LEAST_THREAD_TIME = 3e5  # below this, waking a thread costs more than it saves
+LEAST_SHARE_TIME = 4e5  # a share of the rows also has to be merged
 USUAL_BLOCK_TIME = 2e6  # below this, threads queue for the interpreter between blocks
 MOST_BLOCK_TIME = 3e8  # above this, Ctrl-C would wait
 
@@ -34,3 +35,11 @@ def split_queries(count: int, k: int, route_time: float, cells: float, n_jobs: i
     n_blocks = min(n_blocks, count)
     edges = [count * block // n_blocks for block in range(n_blocks + 1)]
     return [slice(start, stop) for start, stop in pairwise(edges)]
+
+
+def count_shares(time: float, n_jobs: int | None) -> int:
+    """How many shares of the rows to make for a scan that takes this long in all."""
+    if time < 2 * LEAST_SHARE_TIME:
+        return 1
+    threads = min(count_threads(n_jobs), int(time / LEAST_SHARE_TIME))
+    return round_up(math.ceil(time / MOST_BLOCK_TIME), threads)

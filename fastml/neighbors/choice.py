@@ -5,6 +5,7 @@ Only one full index is held at a time, so one that turns out best after another 
 
 import math
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,25 +17,27 @@ from fastml.neighbors.scans import PlainScan, Route, in_row_order
 from fastml.neighbors.screen import build_screen, code_types, count_words, spread_rows
 from fastml.neighbors.tree import Tree, build_tree
 
+LEAST_THREADED_CELLS = 1 << 19  # a smaller table's stages of indexing end before a thread wakes
 PROBES = 24  # training rows that are run as queries
 TOLERANCE = 1.15  # a route this close to the best that another could be ends the search
-QUERIES_PER_ROW = 1 / 4  # an index has to repay its building within this many queries
 LEAST_SAMPLED_CELLS = 1 << 19  # below this, trying the whole tree costs little more than trying a sample
 LEAST_SAMPLE, SAMPLE_SHARE = 1024, 1 / 64  # of the rows, for that sample
 
 
-def choose_route(
-    metric: Metric, X: np.ndarray, algorithm: str, k: int, leaf_size: int, threads: int
-) -> Route:
-    if isinstance(metric, Haversine):
-        if algorithm == "brute":
-            X = located(metric, X)
-        else:
-            algorithm = "kd_tree"  # a sphere's surface has two dimensions, whatever the data
-    chooser = Chooser(metric, X, k, leaf_size, threads)
-    if algorithm == "brute" or isinstance(metric, Cosine):
-        return chooser.scan()[0]
-    return chooser.cheapest() if algorithm == "auto" else chooser.tree()
+class Plan(NamedTuple):
+    """The index that the parameters ask for."""
+
+    algorithm: str
+    k: int  # about how many neighbours a search will want
+    leaf_size: int
+
+    def build(self, metric: Metric, X: np.ndarray, threads: int) -> Route:
+        chooser = Chooser(metric, X, self.k, self.leaf_size, threads if X.size >= LEAST_THREADED_CELLS else 1)
+        if isinstance(metric, Haversine):  # a sphere's surface has two dimensions, whatever the data
+            return chooser.tree()
+        if self.algorithm == "brute" or isinstance(metric, Cosine):
+            return chooser.scan()[0]
+        return chooser.cheapest() if self.algorithm == "auto" else chooser.tree()
 
 
 class Chooser:
@@ -49,7 +52,7 @@ class Chooser:
     def cheapest(self) -> Route:
         """Try first the route that looks better, and the other only if it could still win."""
         least_scan_cost = min([self.plain_cost, *self.screen_costs.values()])
-        if not self._repays(least_scan_cost - costs.shallowest_tree(self.X, self.k)):
+        if least_scan_cost <= TOLERANCE * costs.shallowest_tree(self.X, self.k):
             return self.scan()[0]
 
         tree_cost = None
@@ -107,15 +110,11 @@ class Chooser:
         rows = spread_rows(n_rows, max(LEAST_SAMPLE, int(SAMPLE_SHARE * n_rows)))
         return build_tree(self.metric, self.X[rows], self.leaf_size, self.threads)
 
-    def _repays(self, saving: float) -> bool:
-        """Whether saving so much a query is worth building an index and probing it."""
-        return saving * QUERIES_PER_ROW * len(self.X) > costs.indexing(self.X) + PROBES * self.plain_cost
-
     def _hopeful_screens(self) -> dict[type, float]:
         """The code types worth trying, each with the least that it could cost."""
         kinds = code_types(self.X.shape[1]) if isinstance(self.metric, Euclidean | Cosine) else []
         least = {kind: costs.sharpest_screen(self.X, count_words(self.X, kind), self.k) for kind in kinds}
-        return {kind: cost for kind, cost in least.items() if self._repays(self.plain_cost - cost)}
+        return {kind: cost for kind, cost in least.items() if TOLERANCE * cost < self.plain_cost}
 
     def _true_reach(self, scan: Route) -> np.ndarray:
         """Each probe's distance to its farthest neighbour among all the rows."""

@@ -3,12 +3,14 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import ClassifierMixin
 
+from fastml.backends import opening
 from fastml.inputs import encode_labels
-from fastml.inputs.targets import flatten_column
+from fastml.inputs.targets import flatten_column, warn_column_vector
 from fastml.kernels.neighbors.votes import running_winners
+from fastml.neighbors.held_out import PerOutput, Scoring, Survey
 from fastml.neighbors.supervised import SupervisedNeighbors
+from fastml.queries import ClassifierMixin
 
 
 class Labels(NamedTuple):
@@ -17,18 +19,15 @@ class Labels(NamedTuple):
     classes: np.ndarray
     codes: np.ndarray
 
-    def winners(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def winners(self, votes: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The winning code after each neighbour's vote."""
-        winners = np.empty(rows.shape, np.int32)
-        running_winners(self.codes.take(rows), weights, np.zeros(len(self.classes)), winners)
+        winners = np.empty(votes.shape, np.int32)
+        running_winners(np.ascontiguousarray(votes), weights, np.zeros(len(self.classes)), winners)
         return winners
 
-    def elected(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return self.classes[self.winners(rows, weights)[:, -1]]
-
-    def shares(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        n_queries, n_classes = len(rows), len(self.classes)
-        cells = self.codes.take(rows) + np.arange(n_queries)[:, None] * n_classes
+    def shares(self, votes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        n_queries, n_classes = len(votes), len(self.classes)
+        cells = votes + np.arange(n_queries)[:, None] * n_classes
         tally = np.bincount(cells.ravel(), weights.ravel(), n_queries * n_classes).reshape(-1, n_classes)
         return tally / tally.sum(axis=1, keepdims=True)
 
@@ -36,13 +35,33 @@ class Labels(NamedTuple):
 class Outputs(NamedTuple):
     labels: list[Labels]
 
-    def running_errors(self, block: slice, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        wrong = [output.winners(rows, weights) != output.codes[block, None] for output in self.labels]
-        return np.any(wrong, axis=0).sum(axis=0)
+    def of(self, rows: Any) -> PerOutput:
+        return [output.codes[rows] for output in self.labels]
 
-    def scores(self, errors: np.ndarray) -> np.ndarray:
-        n_rows = len(self.labels[0].codes)
-        return (n_rows - errors) / n_rows
+    def winners(self, votes: PerOutput, weights: np.ndarray) -> list[np.ndarray]:
+        return [output.winners(its, weights) for output, its in zip(self.labels, votes, strict=True)]
+
+    def elected(self, votes: PerOutput, weights: np.ndarray) -> list[np.ndarray]:
+        pairs = zip(self.labels, self.winners(votes, weights), strict=True)
+        elected = [output.classes[winners[:, -1]] for output, winners in pairs]
+        return [np.column_stack(elected)] if len(elected) > 1 else elected
+
+    def shares(self, votes: PerOutput, weights: np.ndarray) -> list[np.ndarray]:
+        return [output.shares(its, weights) for output, its in zip(self.labels, votes, strict=True)]
+
+    def scoring(self, survey: Survey, n_rows: int) -> Scoring:
+        """Accuracy."""
+
+        def count_wrong(truths: PerOutput, votes: PerOutput, weights: np.ndarray) -> np.ndarray:
+            pairs = zip(self.winners(votes, weights), truths, strict=True)
+            return np.any([winners != truth[:, None] for winners, truth in pairs], axis=0).sum(axis=0)
+
+        return Scoring(count_wrong, n_rows)
+
+
+def label_attributes(labels: list[Labels]) -> dict[str, Any]:
+    classes, is_2d = [output.classes for output in labels], len(labels) > 1
+    return {"targets_": Outputs(labels), "outputs_2d_": is_2d, "classes_": classes if is_2d else classes[0]}
 
 
 class KNeighborsClassifier(ClassifierMixin, SupervisedNeighbors):
@@ -76,34 +95,25 @@ class KNeighborsClassifier(ClassifierMixin, SupervisedNeighbors):
 
     targets_: Outputs
     outputs_2d_: bool
+    _target_kind = "labels"
 
     def _fit_targets(self, y: np.ndarray) -> dict[str, Any]:
         if y.shape[1:] == (1,):
             y = flatten_column(y)
-        labels = [Labels(*encode_labels(column)) for column in y.reshape(len(y), -1).T]
-        classes = [output.classes for output in labels]
-        return {
-            "targets_": Outputs(labels),
-            "outputs_2d_": y.ndim == 2,
-            "classes_": classes if y.ndim == 2 else classes[0],
-        }
+        return label_attributes([Labels(*encode_labels(column)) for column in y.reshape(len(y), -1).T])
+
+    def _describe_targets(self, targets: opening.Targets) -> dict[str, Any]:
+        if targets.shape == (1,):
+            warn_column_vector()
+        return label_attributes([Labels(classes, np.empty(0, np.int32)) for classes in targets.classes])
 
     def predict(self, X: Any) -> np.ndarray:
         """The elected class of each query. With X=None, of each training row, leaving that row out."""
-
-        def elect(rows: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
-            elected = [output.elected(rows, weights) for output in self.targets_.labels]
-            return [np.column_stack(elected)] if self.outputs_2d_ else elected
-
-        return self._consult(self._read_queries(X), elect)[0]
+        return self._consult(X, Outputs.elected)[0]
 
     def predict_proba(self, X: Any) -> Any:
         """Each class's share of the vote, as (n_queries, n_classes); a list of those for several outputs."""
-
-        def count(rows: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
-            return [output.shares(rows, weights) for output in self.targets_.labels]
-
-        shares = self._consult(self._read_queries(X), count)
+        shares = self._consult(X, Outputs.shares)
         return list(shares) if self.outputs_2d_ else shares[0]
 
     def __sklearn_tags__(self) -> Any:

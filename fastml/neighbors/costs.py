@@ -8,10 +8,9 @@ import math
 
 import numpy as np
 
-from fastml.kernels.neighbors.metrics import MOST_WHOLE_POWER, Metric, Minkowski
-from fastml.kernels.neighbors.scan import STRIP
+from fastml.kernels.neighbors.metrics import MOST_WHOLE_POWER, Haversine, Metric, Minkowski
 from fastml.kernels.neighbors.screen import BATCH
-from fastml.kernels.neighbors.shortlist import LANES, Shortlists
+from fastml.kernels.neighbors.shortlist import LANES, STRIP, Shortlists
 
 NEAR_CACHE_BYTES, FAR_CACHE_BYTES = 1e6, 16e6
 MISPREDICTION = 8  # of a branch
@@ -23,14 +22,19 @@ STEEPEST_GROWTH = 0.7
 def slowness(metric: Metric) -> float:
     """How many times as long a metric's distances take as the Euclidean ones priced below."""
     if not isinstance(metric, Minkowski):
-        return 1
+        return 8 if isinstance(metric, Haversine) else 1
     is_multiplied_out = metric.power.is_integer() and metric.power <= MOST_WHOLE_POWER
     return 1 + metric.power / 4 if is_multiplied_out else 16
 
 
 def indexing(X: np.ndarray) -> float:
     """Of building an index, once."""
-    return 100_000 + 2.5 * X.size
+    return 150_000 + 30 * len(X) + 1.25 * X.size
+
+
+def unindexed_search(metric: Metric, X: np.ndarray, n_queries: int) -> float:
+    """Of a whole call with no index, which lays out the rows and cannot take a single query's short cut."""
+    return 10_000 + (2 + n_queries * slowness(metric)) * measuring_all(X)
 
 
 def listing(lists: Shortlists) -> float:

@@ -1,104 +1,119 @@
-"""The fitted index: it reads queries a block at a time, on threads, and hands each block to its route."""
+"""The index of rows that one process can read: which route serves them, and when it is built."""
 
-import threading
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+import math
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from fastml.backends.rows import Rows
-from fastml.backends.threads import count_threads, run_each
+from fastml.backends.chunks import Chunks, ThisProcess
+from fastml.backends.memory import Shelf, fits, room, scratch
+from fastml.backends.rows import LEAST_BLOCK_WORK, Rows
+from fastml.backends.threads import count_threads
 from fastml.inputs import Features
 from fastml.kernels.neighbors.metrics import Haversine, Metric, Precomputed
-from fastml.kernels.neighbors.scan import largest_magnitude
-from fastml.kernels.neighbors.shortlist import MOST_KEPT_SORTED, count_places, empty_lists, sort_piles
+from fastml.kernels.neighbors.shortlist import count_places
 from fastml.neighbors import costs
-from fastml.neighbors.blocks import split_queries
-from fastml.neighbors.choice import choose_route
+from fastml.neighbors.blocks import count_shares, split_queries
+from fastml.neighbors.choice import Plan
 from fastml.neighbors.metrics import check_block, located
+from fastml.neighbors.questions import Batch, Question, Shard
 from fastml.neighbors.scans import Lookup, PlainScan, Route, SparseScan
-from fastml.neighbors.single import Found, SingleSearches
+from fastml.neighbors.shards import Shards
+from fastml.neighbors.single import single_searches
 from fastml.neighbors.tree import Tree
 
-LEAST_THREADED_CELLS = 1 << 19  # a smaller table's stages of indexing end before a thread wakes
 CHECKING_EFFORT = 0.25  # of finding the largest value, relative to a usual pass over the cells
-
-# From a block's distances and rows to arrays with a line for each of its queries.
-Summary = Callable[[np.ndarray, np.ndarray], Sequence[np.ndarray]]
+CODE_BYTES, ROW_BYTES = 2, 16  # the most that a route adds to a copy of X, for each cell and each row
+BUILDING_SHARE = 1 / 8  # of the memory that is left, for the shards being indexed at one time
+LEAST_SHARD_BYTES = 1 << 20
 
 
 class Index:
-    """Where `queries` is None, they are the training rows, and none is its own neighbour."""
+    """Scans plainly until that has cost as much as the planned route would to build, and then builds it.
 
-    def __init__(self, metric: Metric, route: Route) -> None:
-        self.metric, self.route = metric, route
-        self._singles = SingleSearches(metric, route) if isinstance(route, Tree | PlainScan) else None
+    Rows whose route would not fit in memory are cut into shards, whose own routes go to disk as need be.
+    """
+
+    def __init__(
+        self, metric: Metric, route: Route, plan: Plan | None = None, shelf: Shelf | None = None
+    ) -> None:
+        self.metric, self.route, self.plan, self.shelf = metric, route, plan, shelf
+        self.singles = None if plan else single_searches(metric, route)
+        self._shards: Shards | None = None
+        self._time_spent = 0.0
 
     def __reduce__(self) -> tuple:
-        """The metric and the route are the whole state, and suit any processor."""
-        return Index, (self.metric, self.route)
+        """These suit any processor and any size of memory."""
+        return Index, (self.metric, self.route, self.plan)
 
-    def neighbors(self, queries: Features | None, k: int, n_jobs: int | None) -> tuple[np.ndarray, ...]:
-        """The distances and rows of each query's k neighbours."""
-        return tuple(self.summarise(queries, k, n_jobs, lambda *found: found))
+    @property
+    def X(self) -> Any:
+        return self.route.X
 
-    def summarise(
-        self, queries: Features | None, k: int, n_jobs: int | None, summary: Summary
-    ) -> Sequence[np.ndarray]:
-        """Find each query's k neighbours, and keep only their summary."""
-        if queries and self._singles and (found := self._singles.nearest(queries.values, k)):
-            return summary(*found)
-        blocks = self.blocks(queries, k, n_jobs)
-        if len(blocks) > 1:
-            return self._summarise_blocks(queries, k, n_jobs, summary, blocks)
-        return list(map(np.ascontiguousarray, summary(*self.nearest(queries, blocks[0], k))))
+    def ask(self, question: Question, queries: Features | None, n_jobs: int | None) -> Any:
+        """Where `queries` is None, they are the training rows, and none is its own neighbour."""
+        if self.plan and (shards := self._prepare(queries.n_rows if queries else len(self.X), n_jobs)):
+            return shards.ask(question, queries or Batch(Features(self.X), are_training_rows=True), n_jobs)
+        return question.search(self, queries, n_jobs)
 
-    def _summarise_blocks(
-        self, queries: Features | None, k: int, n_jobs: int | None, summary: Summary, blocks: list[slice]
-    ) -> list[np.ndarray]:
-        outputs: list[np.ndarray] = []  # shaped after the first block to finish
-        lock = threading.Lock()
+    def build(self, n_jobs: int | None) -> bool:
+        """Build the planned route now. Returns whether it is a tree."""
+        if (plan := self.plan) and not self._shards:
+            threads = count_threads(n_jobs)
+            self._time_spent = -math.inf  # other threads scan on meanwhile
+            try:
+                if (n_shards := _count_shards(self.X, threads)) > 1:
+                    self._shards = self._split(n_shards, plan, self.shelf or Shelf())
+                else:
+                    self.route = self._shelved(plan.build(self.metric, self.X, threads))
+                    self.singles, self.plan = single_searches(self.metric, self.route), None
+            finally:
+                self._time_spent = 0
+        return self._shards.build(n_jobs) if self._shards else isinstance(self.route, Tree)
 
-        def summarise_block(block: slice) -> None:
-            parts = summary(*self.nearest(queries, block, k))
-            with lock:
-                if not outputs:
-                    outputs.extend(np.empty((blocks[-1].stop, *part.shape[1:]), part.dtype) for part in parts)
-            for output, part in zip(outputs, parts, strict=True):
-                output[block] = part
+    def _prepare(self, n_queries: int, n_jobs: int | None) -> Shards | None:
+        """Build the route if it is due. Returns the shards that should answer, if any."""
+        if self._shards:
+            return self._shards
+        X = self.route.X
+        time = costs.unindexed_search(self.metric, X, n_queries)
+        self._time_spent += time
+        if self._time_spent > costs.indexing(X):
+            self.build(n_jobs)
+            return self._shards
+        # So few queries are better off sharing out the rows than themselves.
+        n_shares = count_shares(time, n_jobs)
+        return self._split(n_shares) if n_shares > 1 else None
 
-        run_each(summarise_block, blocks, count_threads(n_jobs))
-        return outputs
+    def _split(self, count: int, plan: Plan | None = None, shelf: Shelf | None = None) -> Shards:
+        X, size = self.X, math.ceil(len(self.X) / count)
+        starts = range(0, len(X), size)
+        shards = [
+            Shard(Index(self.metric, PlainScan(X[row : row + size]), plan, shelf), row) for row in starts
+        ]
+        return Shards(Chunks(ThisProcess(1), shards), [len(shard.index.X) for shard in shards], X.shape[1])
+
+    def _shelved(self, route: Any) -> Route:
+        if self.shelf is None:
+            return route
+        if route.X is self.X:  # which is kept already
+            return self.shelf.keep(route._replace(X=None))._replace(X=self.X)
+        return self.shelf.keep(route)
 
     def blocks(self, queries: Features | None, k: int, n_jobs: int | None) -> list[slice]:
-        points = self.route.X if queries is None else queries.values
+        """The queries, cut up for the threads."""
+        route = self.route
+        points = route.X if queries is None else queries.values
         count, n_columns = points.shape
-        point_cells = points.size / count if sparse.issparse(self.route.X) else n_columns
+        point_cells = n_columns if isinstance(route.X, np.ndarray) else points.size / count
         list_cells = 2 * count_places(k)  # a distance and a row in each
-        route_time = self.route.cost * costs.slowness(self.metric)
+        route_time = route.cost * costs.slowness(self.metric)
         return split_queries(count, k, route_time, point_cells + list_cells, n_jobs)
-
-    def nearest(self, queries: Features | None, block: slice, k: int) -> Found:
-        """The distances and rows of one block's neighbours."""
-        n_queries = block.stop - block.start
-        wanted = k + 1 if queries is None else k
-        lists = empty_lists(n_queries, wanted)
-        self.route.search(self.metric, self.read(queries, block), lists)
-        if wanted > MOST_KEPT_SORTED:
-            sort_piles(lists, False)
-        distances, rows = lists.distances[:n_queries, :wanted], lists.rows[:n_queries, :wanted]
-        if queries is None:
-            others = rows != np.arange(block.start, block.stop)[:, None]
-            others[others.all(axis=1), -1] = False  # earlier duplicates have crowded the row itself out
-            distances, rows = distances[others].reshape(-1, k), rows[others].reshape(-1, k)
-        if largest_magnitude(distances[:, -1].ravel()) == np.inf:
-            self._refuse_missing_neighbors(k, lists.counts.min())
-        return distances, rows
 
     def read(self, queries: Features | None, block: slice) -> Any:
         """A block of queries, checked, in the form that the route takes."""
-        points = (queries or Features(self.route.X)).block(block)
+        points = (queries or Features(self.X)).block(block)
         if queries is not None:
             check_block(self.metric, points, queries)
         if isinstance(points, np.ndarray):
@@ -108,26 +123,17 @@ class Index:
             return points
         return located(self.metric, points.toarray())
 
-    def _refuse_missing_neighbors(self, k: int, fewest: int) -> NoReturn:
-        if isinstance(self.metric, Precomputed):
-            raise ValueError(
-                f"{k} neighbors per samples are required, but some samples have only {fewest} stored in the "
-                "precomputed graph. Lower n_neighbors (with 'cv', max_neighbors), or store more."
-            )
-        Features(self.route.X).require_finite()  # it may have been changed since the fit
-        raise ValueError("The distances to some neighbors overflow float64. Scale X down.")
 
-
-def build_index(
-    metric: Metric, features: Features, algorithm: str, k: int, leaf_size: int, threads: int
+def open_index(
+    metric: Metric, features: Features, plan: Plan, n_jobs: int | None, shelf: Shelf | None = None
 ) -> Index:
-    """Check the training rows, and choose the route for searches of about k neighbours."""
+    """Check the training rows, and build at once only a tree that is asked for by name."""
     X = features.values
-    if isinstance(metric, Precomputed) and features.n_rows != features.n_columns:
-        raise ValueError(f"Precomputed matrix must be square. X has the shape {X.shape}.")
-    if X.size < LEAST_THREADED_CELLS:
-        threads = 1
-    Rows(features, threads=threads).each(lambda block: check_block(metric, block, features), CHECKING_EFFORT)
+    if X.size * CHECKING_EFFORT < LEAST_BLOCK_WORK:
+        check_block(metric, features.block(), features)
+    else:
+        rows = Rows(features, threads=count_threads(n_jobs))
+        rows.each(lambda block: check_block(metric, block, features), CHECKING_EFFORT)
 
     if not features.is_sparse:
         X = X.view()  # kernels trust its shape, which the caller could still set on their own array
@@ -135,15 +141,30 @@ def build_index(
         X = X.toarray()
     if isinstance(metric, Precomputed):
         return Index(metric, Lookup(X))
-    if sparse.issparse(X):
+    if not isinstance(X, np.ndarray):
         return Index(metric, SparseScan(X))
-    return Index(metric, choose_route(metric, _readable(X), algorithm, k, leaf_size, threads))
+    index = Index(metric, PlainScan(_readable(X)), plan, shelf)
+    if plan.algorithm in ("kd_tree", "ball_tree"):
+        index.build(n_jobs)
+    return index
+
+
+def _count_shards(X: np.ndarray, threads: int) -> int:
+    n_bytes = X.nbytes + CODE_BYTES * X.size + ROW_BYTES * len(X)
+    if fits(2 * n_bytes):
+        return 1
+    return min(len(X), math.ceil(n_bytes / max(room() * BUILDING_SHARE / threads, LEAST_SHARD_BYTES)))
 
 
 def _readable(X: np.ndarray) -> np.ndarray:
     """X itself wherever kernels can read its dtype, which includes integers."""
-    if X.dtype == bool:
+    if X.dtype.kind == "b":
         return X.view(np.uint8)
     if X.dtype.kind == "f" and X.itemsize not in (4, 8):
-        return X.astype(np.float32 if X.itemsize < 4 else np.float64)
-    return X if X.dtype.isnative and X.flags.aligned else X.astype(X.dtype.newbyteorder("="))
+        copy = scratch(X.shape, np.float32 if X.itemsize < 4 else np.float64)
+    elif X.dtype.isnative and X.flags.aligned:
+        return X
+    else:
+        copy = scratch(X.shape, X.dtype.newbyteorder("="))
+    copy[...] = X
+    return copy

@@ -9,6 +9,7 @@ from fastml.inputs import Features, read_numbers
 from fastml.kernels.neighbors import metrics
 from fastml.kernels.neighbors.metrics import Metric
 from fastml.kernels.neighbors.scan import largest_magnitude
+from fastml.kernels.neighbors.sphere import MOST_RADIANS, locate
 from fastml.parameters import number
 
 METRICS: dict[str, type[Metric]] = {
@@ -69,6 +70,8 @@ def check_block(metric: Metric, block: Any, whole: Features) -> None:
         whole.require_finite()
     if isinstance(metric, metrics.Cosine) and largest > MOST_UNDER_COSINE:
         raise ValueError(f"X holds {largest:g}, which is too large for the cosine metric. Scale X down.")
+    if isinstance(metric, metrics.Haversine) and largest > MOST_RADIANS:
+        raise ValueError(f"X holds {largest:g}, which is too large for an angle. Haversine takes radians.")
     if isinstance(metric, metrics.Precomputed) and values.min(initial=0) < 0:
         raise ValueError("Negative values in data passed to precomputed distance matrix X.")
 
@@ -78,5 +81,5 @@ def located(metric: Metric, X: np.ndarray) -> np.ndarray:
     if X.shape[1] == metric.n_columns:
         return np.ascontiguousarray(X, np.float64)
     points = np.empty((len(X), metric.n_columns))
-    metrics.locate(metric, X, points)
+    locate(np.ascontiguousarray(X, np.float64), points)
     return points

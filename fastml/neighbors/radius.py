@@ -1,5 +1,6 @@
 """Search by radius, where nobody knows beforehand how many neighbours a query has."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -18,11 +19,14 @@ from fastml.kernels.neighbors.shortlist import (
 from fastml.neighbors import costs
 from fastml.neighbors.blocks import MOST_BLOCK_CELLS
 from fastml.neighbors.index import Index
+from fastml.neighbors.questions import Batch, Shard
 from fastml.neighbors.scans import PlainScan, Route
 from fastml.neighbors.screen import ScreenedScan
 from fastml.neighbors.tree import Tree
 
-FIRST_PLACES = 256  # enough for most queries, so that few are searched twice
+LEAST_PLACES = 256  # enough for most queries
+PILOTS, FEWEST_PILOTED = 12, 100  # the first few of many queries show how much room the others need
+USUAL_COUNT = 32
 
 
 class Ragged(NamedTuple):
@@ -32,64 +36,105 @@ class Ragged(NamedTuple):
     distances: np.ndarray  # empty unless they were asked for
     rows: np.ndarray
 
+    @property
+    def owners(self) -> np.ndarray:
+        """Each neighbour's query."""
+        return np.repeat(np.arange(len(self.counts)), self.counts)
+
+    def picked(self, counts: np.ndarray, picks: np.ndarray) -> "Ragged":
+        return Ragged(
+            counts, self.distances[picks] if len(self.distances) else self.distances, self.rows[picks]
+        )
+
     def without_selves(self, first_row: int) -> "Ragged":
         """For queries that are the training rows from `first_row` on."""
-        owners = np.repeat(np.arange(first_row, first_row + len(self.counts)), self.counts)
-        others = self.rows != owners
-        counts = self.counts.copy()
-        counts[owners[~others] - first_row] -= 1
-        distances = self.distances[others] if len(self.distances) else self.distances
-        return Ragged(counts, distances, self.rows[others])
+        owners, counts = self.owners, self.counts.copy()
+        others = self.rows != first_row + owners
+        counts[owners[~others]] -= 1
+        return self.picked(counts, others)
+
+
+def end_to_end(runs: Sequence[Ragged]) -> Ragged:
+    return Ragged(*map(np.concatenate, zip(*runs, strict=True)))
 
 
 @dataclass(frozen=True)
-class RadiusSearch:
-    index: Index
+class Within:
+    """A `Question`, whose answer is a `Ragged` for each block of queries."""
+
+    radii: np.ndarray  # one for each query, or one for all
     by_row: bool  # the order of a query's neighbours; otherwise by distance and then by row
     with_distances: bool
+    k: int = USUAL_COUNT
 
-    def run(self, queries: Features | None, radii: np.ndarray, n_jobs: int | None) -> list[Ragged]:
-        """The neighbours within one radius, or within one for each query, a block of queries at a time."""
-
+    def search(self, index: Index, queries: Features | None, n_jobs: int | None) -> list[Ragged]:
         def search_block(block: slice) -> Ragged:
-            found = self._search(self.index.read(queries, block), radii_of(radii, block))
+            found = self._search(
+                index, route, places, index.read(queries, block), radii_of(self.radii, block)
+            )
             return found.without_selves(block.start) if queries is None else found
 
-        blocks = self.index.blocks(queries, FIRST_PLACES, n_jobs)
-        return run_each(search_block, blocks, count_threads(n_jobs))
+        route, places = index.route, LEAST_PLACES
+        if (index.X.shape[0] if queries is None else queries.n_rows) >= FEWEST_PILOTED:
+            counts = search_block(slice(0, PILOTS)).counts
+            route = self._route_for(index, counts.mean())
+            places = max(places, min(2 * int(counts.max()), index.X.shape[0]))
+        return run_each(search_block, index.blocks(queries, places // 2, n_jobs), count_threads(n_jobs))
 
-    def _search(self, points: Any, radii: np.ndarray) -> Ragged:
-        """Search with a little room, then again for the queries whose count shows that they need more."""
-        lists = empty_lists(points.shape[0], UNLIMITED, radii, FIRST_PLACES)
-        self._fill(self.index.route, points, lists)
+    def _search(self, index: Index, route: Route, places: int, points: Any, radii: np.ndarray) -> Ragged:
+        """Search with so much room, then again for the queries whose count shows that they need more."""
+        lists = empty_lists(points.shape[0], UNLIMITED, radii, places)
+        self._fill(index, route, points, lists)
         counts, total = lists.counts, lists.counts.sum()
         starts = np.cumsum(counts) - counts
-        distances, rows = np.zeros(total if self.with_distances else 0), np.zeros(total, np.int64)
+        distances, rows = np.empty(total if self.with_distances else 0), np.empty(total, np.int64)
         unload(lists, starts, distances, rows)
 
-        n_crowded = np.count_nonzero(counts > FIRST_PLACES)
+        n_crowded = np.count_nonzero(counts > places)
         crowded = np.argsort(-counts)[:n_crowded]
         while len(crowded):
             places = int(counts[crowded[0]])  # the most that any of them needs
             chosen, crowded = np.split(crowded, [1 + MOST_BLOCK_CELLS // (2 * places)])
             again = lists.like(chosen, places)
-            self._fill(self._route_for(counts[chosen].mean()), points[chosen], again)
+            self._fill(index, self._route_for(index, counts[chosen].mean()), points[chosen], again)
             unload(again, starts[chosen], distances, rows)
         return Ragged(counts, distances, rows)
 
-    def _fill(self, route: Route, points: Any, lists: Shortlists) -> None:
-        route.search(self.index.metric, points, lists)
+    def _fill(self, index: Index, route: Route, points: Any, lists: Shortlists) -> None:
+        route.search(index.metric, points, lists)
         sort_piles(lists, self.by_row)
 
-    def _route_for(self, n_neighbors: float) -> Route:
+    def _route_for(self, index: Index, n_neighbors: float) -> Route:
         """With many neighbours the plain scan wins, since it fetches none twice and finds them in order."""
-        metric, route = self.index.metric, self.index.route
+        route = index.route
         if not isinstance(route, Tree | ScreenedScan):
             return route
-        X = route.X
-        can_scan = X.flags.c_contiguous and X.shape[1] == metric.n_columns
         saving = costs.sorting(n_neighbors) if self.by_row else 0
         if isinstance(route, ScreenedScan):
-            saving += n_neighbors * costs.survivor(X)
-        is_faster = saving > costs.measuring_all(X) * costs.slowness(metric)
-        return PlainScan(X) if can_scan and is_faster else route
+            saving += n_neighbors * costs.survivor(route.X)
+        is_faster = saving > costs.measuring_all(route.X) * costs.slowness(index.metric)
+        return PlainScan(route.X) if is_faster else route
+
+    def search_shard(self, shard: Shard, batch: Batch) -> list[Ragged]:
+        """A part has a `Ragged` for each of its shards."""
+        question = Within(
+            radii_of(self.radii, batch.places), self.by_row, self.with_distances or not self.by_row
+        )
+        found = end_to_end(shard.index.ask(question, batch.features, None))
+        return [found._replace(rows=found.rows + shard.first_row)]
+
+    def merge(self, earlier: list[Ragged], later: list[Ragged]) -> list[Ragged]:
+        return earlier + later
+
+    def finish(self, part: list[Ragged], batch: Batch) -> list[Ragged]:
+        """Stable sorts leave a query's neighbours, or those at one distance, in the order of their rows."""
+        found, owners = end_to_end(part), np.concatenate([run.owners for run in part])
+        order = owners.argsort(kind="stable") if self.by_row else np.lexsort((found.distances, owners))
+        found = found.picked(np.sum([run.counts for run in part], axis=0), order)
+        return [found.without_selves(batch.start) if batch.are_training_rows else found]
+
+    def join(self, answers: list[list[Ragged]]) -> list[Ragged]:
+        return [run for runs in answers for run in runs]
+
+    def answer_nothing(self, targets: Sequence[np.ndarray]) -> list[Ragged]:
+        return [Ragged(np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64))]

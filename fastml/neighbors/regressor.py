@@ -1,39 +1,50 @@
 """KNeighborsRegressor: the mean of the nearest rows' targets."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import RegressorMixin
 
+from fastml.backends import opening
 from fastml.inputs import read_numbers
+from fastml.neighbors.held_out import PerOutput, Scoring, Survey
 from fastml.neighbors.supervised import SupervisedNeighbors
+from fastml.queries import RegressorMixin
 
 
 class Values(NamedTuple):
     outputs: np.ndarray  # (outputs, training rows)
     shape: tuple[int, ...]  # of one row's target
 
-    def means(self, rows: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
-        sums = np.empty((len(rows), len(self.outputs)))
-        for column, output in zip(sums.T, self.outputs, strict=True):
-            (output.take(rows) * weights).sum(axis=1, out=column)
+    def of(self, rows: Any) -> PerOutput:
+        return [output[rows] for output in self.outputs]
+
+    def means(self, theirs: PerOutput, weights: np.ndarray) -> list[np.ndarray]:
+        sums = np.empty((len(weights), len(theirs)))
+        for column, values in zip(sums.T, theirs, strict=True):
+            (values * weights).sum(axis=1, out=column)
         sums /= weights.sum(axis=1, keepdims=True)
-        return [sums.reshape(len(rows), *self.shape)]
+        return [sums.reshape(len(weights), *self.shape)]
 
-    def running_errors(self, block: slice, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Squared errors, shaped (k, outputs)."""
-        totals, errors = weights.cumsum(axis=1), []
-        for output in self.outputs:
-            weighted_misses = (output.take(rows) - output[block, None]) * weights
-            with np.errstate(invalid="ignore"):  # a function may give the first few neighbours no weight
-                misses = weighted_misses.cumsum(axis=1) / totals
-            errors.append((misses**2).sum(axis=0))
-        return np.column_stack(errors)
+    def scoring(self, survey: Survey, n_rows: int) -> Scoring:
+        """R², averaged over the outputs. A constant output has no errors, and scores 1.
 
-    def scores(self, errors: np.ndarray) -> np.ndarray:
-        """R², averaged over the outputs. A constant output has no errors, and scores 1."""
-        variation = self.outputs.var(axis=1) * self.outputs.shape[1]
-        return 1 - (errors / np.where(variation > 0, variation, 1)).mean(axis=1)
+        Each output is first brought near 1 by a power of two, so that no square overflows or vanishes.
+        """
+        _, exponents = np.frexp(np.max(survey(lambda y: np.abs(y).max(axis=1)), axis=0)[:, None])
+        means = sum(survey(lambda y: np.ldexp(y, -exponents).sum(axis=1, keepdims=True))) / n_rows
+        variations = np.sum(survey(lambda y: ((np.ldexp(y, -exponents) - means) ** 2).sum(axis=1)), axis=0)
+
+        def unexplained(truths: PerOutput, theirs: PerOutput, weights: np.ndarray) -> np.ndarray:
+            totals, shares = weights.cumsum(axis=1), np.zeros(weights.shape[1])
+            for truth, values, exponent, variation in zip(truths, theirs, exponents, variations, strict=True):
+                gaps = np.ldexp(values, -exponent) - np.ldexp(truth, -exponent)[:, None]
+                with np.errstate(invalid="ignore"):  # a function may give the first few neighbours no weight
+                    misses = (gaps * weights).cumsum(axis=1) / totals
+                shares += (misses**2).sum(axis=0) / (variation or 1)
+            return shares
+
+        return Scoring(unexplained, len(self.outputs))
 
 
 class KNeighborsRegressor(RegressorMixin, SupervisedNeighbors):
@@ -60,10 +71,14 @@ class KNeighborsRegressor(RegressorMixin, SupervisedNeighbors):
     """
 
     targets_: Values
+    _target_kind = "numbers"
 
     def _fit_targets(self, y: np.ndarray) -> dict[str, Any]:
         return {"targets_": Values(read_numbers(y.reshape(len(y), -1).T), y.shape[1:])}
 
+    def _describe_targets(self, targets: opening.Targets) -> dict[str, Any]:
+        return {"targets_": Values(np.empty((math.prod(targets.shape), 0)), targets.shape)}
+
     def predict(self, X: Any) -> np.ndarray:
         """The prediction for each query. With X=None, for each training row, leaving that row out."""
-        return self._consult(self._read_queries(X), self.targets_.means)[0]
+        return self._consult(X, Values.means)[0]

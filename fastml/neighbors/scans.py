@@ -12,12 +12,16 @@ from fastml.backends.threads import run_each
 from fastml.kernels.compiling import bind
 from fastml.kernels.csr import SparseRows
 from fastml.kernels.neighbors.metrics import Metric
-from fastml.kernels.neighbors.scan import STRIP, scan, scattering_step, select
-from fastml.kernels.neighbors.shortlist import LANES, UNLIMITED, Shortlists
+from fastml.kernels.neighbors.scan import scan, scattering_step, select
+from fastml.kernels.neighbors.shortlist import LANES, RUN_STRIPS, STRIP, UNLIMITED, Shortlists
 from fastml.kernels.neighbors.sparse import QueryTable, scan_sparse
 from fastml.kernels.tile import round_up
 from fastml.neighbors import costs
 
+RUN_CELLS = 1 << 12  # of a run that stays in the nearest cache while all the queries meet it
+COLUMN_RUN_CELLS = (
+    1 << 15
+)  # a run read down its columns has to be longer, to take several cache lines of each
 TRANSPOSING_EFFORT = 16  # high, so that a block of the copy stays in the cache
 
 
@@ -47,7 +51,7 @@ def in_row_order(X: np.ndarray, threads: int) -> np.ndarray:
 
 
 class PlainScan(NamedTuple):
-    X: np.ndarray  # in C order
+    X: np.ndarray  # in any layout
 
     @property
     def cost(self) -> float:
@@ -61,10 +65,12 @@ class PlainScan(NamedTuple):
 
     def _arguments(self, metric: Metric, queries: np.ndarray, lists: Shortlists) -> tuple:
         n_rows, n_columns = self.X.shape
+        cells = RUN_CELLS if self.X.strides[1] <= self.X.strides[0] else COLUMN_RUN_CELLS
+        n_strips = min(max(1, cells // (n_columns * STRIP)), RUN_STRIPS, math.ceil(n_rows / STRIP))
         # A radius never shrinks, so its rows may as well be found in order.
-        step = 1 if lists.k == UNLIMITED else scattering_step(math.ceil(n_rows / STRIP))
-        panel, rows = np.empty((round_up(n_columns, LANES), STRIP)), np.empty(STRIP, np.int64)
-        return metric, self.X, queries, lists, step, panel, rows
+        step = 1 if lists.k == UNLIMITED else scattering_step(math.ceil(n_rows / (n_strips * STRIP)))
+        panels = np.empty((n_strips, round_up(n_columns, LANES), STRIP))
+        return metric, self.X, queries, lists, step, panels, np.empty(n_strips * STRIP, np.int64)
 
 
 class SparseScan(NamedTuple):

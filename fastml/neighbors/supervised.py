@@ -1,33 +1,27 @@
-"""What the classifier and the regressor share: neighbours' weights, and choosing k by leave-one-out."""
+"""What the classifier and the regressor share: their fit, choosing k, and consulting the neighbours."""
 
-import operator
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, Self
+from functools import partial
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fastml.backends.threads import count_threads, fold
-from fastml.inputs import Features, read_target
-from fastml.neighbors.base import SEARCH_RULES, NeighborsEstimator
-from fastml.neighbors.index import Index
-from fastml.parameters import CALLABLE, NONE, integer, one_of
-
-Weights = str | Callable[[np.ndarray], Any] | None
-WEIGHTS = one_of("uniform", "distance") | CALLABLE | NONE
-
-
-class Targets(Protocol):
-    """The training targets, as they are scored."""
-
-    def running_errors(self, block: slice, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """The total error on a block of training rows, with a line for each count of their neighbours."""
-
-    def scores(self, errors: np.ndarray) -> np.ndarray:
-        """The estimator's score for each count, from the errors on all the rows."""
+from fastml.backends import opening
+from fastml.backends.chunked_rows import AnyFeatures
+from fastml.backends.rows import split_rows
+from fastml.inputs import is_chunked, read_target
+from fastml.neighbors.base import SEARCH_RULES, NeighborsEstimator, Table
+from fastml.neighbors.held_out import HeldOut, Targets
+from fastml.neighbors.nearest import Nearest
+from fastml.neighbors.shards import Shards
+from fastml.neighbors.weights import WEIGHTS, Weights, weigh
+from fastml.parameters import NONE, integer, one_of
 
 
 class SupervisedNeighbors(NeighborsEstimator):
     n_neighbors_: int
+    targets_: Targets
+    _target_kind: ClassVar[opening.TargetKind]
     _rules = {
         **SEARCH_RULES,
         "n_neighbors": integer(1) | one_of("cv") | NONE,
@@ -61,20 +55,42 @@ class SupervisedNeighbors(NeighborsEstimator):
     def fit(self, X: Any, y: Any) -> Self:
         """Index the rows of X, which the model goes on reading in place. `y` has one column or several."""
         self._check_parameters()
-        features = self._read_rows(X)
-        fitted = self._fit_targets(read_target(y, features.n_rows, several=True))
-        if self.n_neighbors == "cv":
-            fitted |= self._fit_choosing_k(features, fitted["targets_"])
+        table: Table
+        features: AnyFeatures
+        if is_chunked(X):
+            table, targets = self._open_chunks(X, y, self._target_kind)
+            features, fitted = table.features, self._describe_targets(targets)
         else:
-            fitted |= self._fit_index(features, self.n_neighbors) | {"n_neighbors_": self.n_neighbors}
+            table = features = self._read_rows(X)
+            fitted = self._fit_targets(read_target(y, features.n_rows, several=True))
+        if self.n_neighbors == "cv":
+            fitted |= self._fit_choosing_k(table, features.n_rows, fitted["targets_"])
+        else:
+            fitted |= self._fit_index(table, self.n_neighbors)
+            fitted["n_neighbors_"] = self.n_neighbors
         return self._adopt(features.n_columns, features.names, **fitted)
 
-    def _fit_choosing_k(self, features: Features, targets: Targets) -> dict[str, Any]:
-        if features.n_rows == 1:
+    def _fit_choosing_k(self, table: Table, n_rows: int, targets: Targets) -> dict[str, Any]:
+        if n_rows == 1:
             raise ValueError("n_neighbors='cv' needs at least 2 samples, but X has 1 sample.")
-        most = min(int(self.max_neighbors), features.n_rows - 1)
-        fitted = self._fit_index(features, most)
-        scores = targets.scores(self._leave_one_out(fitted["index_"], targets, most))
+        most = min(int(self.max_neighbors), n_rows - 1)
+        fitted = self._fit_index(table, most)
+        index = fitted["index_"]
+
+        def survey(task: Callable) -> list:
+            if isinstance(index, Shards):
+                return index.chunks.each(lambda shard: task(shard.targets))
+            return [task(targets.of(rows)) for rows in split_rows(n_rows, 1)]
+
+        scoring = targets.scoring(survey, n_rows)
+        question = HeldOut(most, targets=targets, scoring=scoring, weights=self.weights)
+        if isinstance(index, Shards):
+            from fastml.neighbors.lazy import ask_of_own_rows
+
+            errors = ask_of_own_rows(index, question, self.n_jobs)
+        else:
+            errors = index.ask(question, None, self.n_jobs)
+        scores = (scoring.whole - errors) / scoring.whole
         curve = {"param_n_neighbors": np.arange(1, most + 1), "mean_test_score": scores}
         return fitted | {"cv_results_": curve, "n_neighbors_": int(scores.argmax()) + 1}
 
@@ -89,63 +105,27 @@ class SupervisedNeighbors(NeighborsEstimator):
         """The fitted attributes that come from y, among them `targets_`."""
         raise NotImplementedError
 
-    def _leave_one_out(self, index: Index, targets: Targets, most: int) -> np.ndarray:
-        """The errors of each k up to `most`, by one search: a row's first k neighbours are its k nearest."""
-        if callable(self.weights):
-            # Its weights for k neighbours may depend on all k, and on the other queries.
-            distances, rows = index.neighbors(None, most, self.n_jobs)
-            errors = []
-            for k in range(1, most + 1):
-                weights = weigh(self.weights, distances[:, :k].copy())
-                errors.append(targets.running_errors(slice(None), rows[:, :k], weights)[-1])
-            return np.array(errors)
+    def _describe_targets(self, targets: opening.Targets) -> dict[str, Any]:
+        """The same, for a y that stays in chunks."""
+        raise NotImplementedError
 
-        def block_errors(block: slice) -> np.ndarray:
-            distances, rows = index.nearest(None, block, most)
-            return targets.running_errors(block, rows, weigh(self.weights, distances))
-
-        blocks = index.blocks(None, most, n_jobs=1)  # the same for any number of threads, and so is the sum
-        return fold(block_errors, blocks, operator.add, count_threads(self.n_jobs))
-
-    def _consult(
-        self, queries: Features | None, combine: Callable[[np.ndarray, np.ndarray], Sequence[np.ndarray]]
-    ) -> Sequence[np.ndarray]:
-        """Apply `combine(rows, weights)` to the neighbours, a block at a time if the weights allow."""
+    def _consult(self, X: Any, combine: Callable[..., Sequence[np.ndarray]]) -> Sequence[Any]:
+        """`combine(targets_, neighbours' targets, weights)`, a block at a time if the weights allow."""
+        queries = self._read_queries(X)
         WEIGHTS.check(self.weights, "weights", type(self).__name__)  # it may have been set since the fit
         k = self._count_neighbors(None, queries)
-
-        def summary(distances: np.ndarray, rows: np.ndarray) -> Sequence[np.ndarray]:
-            return combine(rows, weigh(self.weights, distances))
-
+        summary = partial(_summarise, combine, self.targets_, self.weights)
         if callable(self.weights):
-            return summary(*self.index_.neighbors(queries, k, self.n_jobs))
-        return self.index_.summarise(queries, k, self.n_jobs, summary)
+            return self._answer(X, queries, Nearest(k), lambda found: summary(*found))
+        return self._answer(X, queries, Nearest(k, summary))
 
 
-def weigh(weights: Weights, distances: np.ndarray) -> np.ndarray:
-    """Each neighbour's weight, shaped like `distances`, whose lines ascend."""
-    if callable(weights):
-        return _checked(weights(distances), distances.shape)
-    return _inverses(distances) if weights == "distance" else np.ones(distances.shape)
-
-
-def _inverses(distances: np.ndarray) -> np.ndarray:
-    """In proportion to 1 / distance, except that neighbours at distance 0 share all the weight."""
-    nearest = distances[:, :1]
-    # A power of two near the least distance changes no share, and keeps the weights from overflowing.
-    unit = np.ldexp(0.5, np.frexp(nearest)[1])
-    weights = (distances == 0).astype(np.float64)
-    return np.divide(unit, distances, out=weights, where=nearest > 0)
-
-
-def _checked(given: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """What the user's function returned, as weights."""
-    weights = np.ascontiguousarray(given, np.float64)
-    if weights.shape != shape or not np.isfinite(weights).all():
-        raise ValueError(f"The 'weights' function must return finite weights of the shape {shape}.")
-    if not weights.any(axis=1).all():
-        raise ValueError(
-            "All neighbors of some sample is getting zero weights. Please modify 'weights' to avoid this "
-            "case if you are using a user-defined function."
-        )
-    return weights
+def _summarise(
+    combine: Callable,
+    targets: Targets,
+    weights: Weights,
+    distances: np.ndarray,
+    rows: np.ndarray,
+    *carried: np.ndarray,
+) -> Sequence[np.ndarray]:
+    return combine(targets, carried or targets.of(rows), weigh(weights, distances))

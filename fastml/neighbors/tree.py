@@ -9,12 +9,11 @@ from fastml.backends.rows import MOST_BLOCK_WORK, split_rows
 from fastml.backends.threads import run_each
 from fastml.kernels.compiling import bind
 from fastml.kernels.neighbors.metrics import Haversine, Metric
-from fastml.kernels.neighbors.scan import STRIP
-from fastml.kernels.neighbors.shortlist import Shortlists
+from fastml.kernels.neighbors.shortlist import STRIP, Shortlists
 from fastml.kernels.neighbors.tree import FAN_OUT, WIDEST_STRIP, Nodes, fill_nodes, search_tree, split_nodes
 from fastml.neighbors import costs
 
-LEAST_LEAF_SIZE = 96  # a strip of rows costs no more than a node, so smaller leaves only add nodes
+LEAST_LEAF_SIZE = 160  # a strip of rows costs no more than a node, so smaller leaves only add nodes
 ROW_WORK = 10  # of fetching a row from a random place, in cells
 SAMPLED_ROWS = 100  # about how many a node's cuts are chosen from
 
@@ -88,10 +87,10 @@ def _empty_nodes(
 ) -> Nodes:
     is_inner = _child_sizes(edges) > leaf_size
     children = is_inner.cumsum().reshape(is_inner.shape) * is_inner  # the levels list nodes in this order
-    dtype = np.dtype(np.float64) if isinstance(metric, Haversine) else X.dtype
-    boxes = np.empty((len(edges), metric.n_columns, 2, FAN_OUT), dtype)
-    points = np.empty(len(X) * metric.n_columns + WIDEST_STRIP, dtype)
-    points[-WIDEST_STRIP:] = 0  # the last leaf's last strip reads this far
+    is_exact = X.dtype == np.float32 and not isinstance(metric, Haversine)
+    boxes = np.empty((len(edges), metric.n_columns, 2, FAN_OUT), np.float32 if is_exact else np.float64)
+    points = np.empty((len(X) + WIDEST_STRIP, X.shape[1]), X.dtype)
+    points[len(X) :] = 0
     return Nodes(edges, children, boxes, order, points)
 
 

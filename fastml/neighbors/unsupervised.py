@@ -5,8 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastml.inputs import Features, is_chunked
 from fastml.neighbors.base import SEARCH_RULES, NeighborsEstimator, wants_distances
-from fastml.neighbors.radius import RadiusSearch, Ragged
+from fastml.neighbors.radius import Ragged, Within, end_to_end
 from fastml.parameters import NONE, integer, number
 
 
@@ -20,11 +21,11 @@ class NearestNeighbors(NeighborsEstimator):
     radius : float, default=1.0
         How far `radius_neighbors` looks.
     algorithm : {"auto", "brute", "kd_tree", "ball_tree"}, default="auto"
-        The route, which never changes the answer. "auto" measures the data. "ball_tree" runs the k-d tree.
-        Sparse rows, and the cosine and precomputed metrics, are always scanned. Haversine takes the tree
-        unless this is "brute".
+        The route, which never changes the answer. "auto" measures the data. It and "brute" build their index
+        only once the queries repay it. "ball_tree" runs the k-d tree. Sparse rows, and the cosine and
+        precomputed metrics, are always scanned, and haversine always takes the tree.
     leaf_size : int, default=30
-        The most rows in a leaf of the tree, if above 96.
+        The most rows in a leaf of the tree, if above 160.
     metric : str, default="minkowski"
         "euclidean", "manhattan", "chebyshev", "minkowski", "cosine", "hamming", "haversine" or
         "precomputed", or scikit-learn's other names for them.
@@ -38,7 +39,7 @@ class NearestNeighbors(NeighborsEstimator):
     Attributes
     ----------
     algorithm_ : {"brute", "kd_tree"}
-        The route taken.
+        The index's route. Reading this builds the index, if no query has yet.
     effective_metric_ : str
         The metric's name; "euclidean", say, for Minkowski's with ``p=2``.
     effective_metric_params_ : dict
@@ -74,8 +75,9 @@ class NearestNeighbors(NeighborsEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Index the rows of X, which the model goes on reading in place. `y` is ignored."""
         self._check_parameters()
-        features = self._read_rows(X)
-        return self._adopt(features.n_columns, features.names, **self._fit_index(features, self.n_neighbors))
+        table = self._open_chunks(X, None, None).rows if is_chunked(X) else self._read_rows(X)
+        features = table if isinstance(table, Features) else table.features
+        return self._adopt(features.n_columns, features.names, **self._fit_index(table, self.n_neighbors))
 
     def radius_neighbors(
         self, X: Any = None, radius: Any = None, return_distance: bool = True, sort_results: bool = False
@@ -99,11 +101,18 @@ class NearestNeighbors(NeighborsEstimator):
             Only if `return_distance`.
         rows : object array of shape (n_queries,), each an int64 array
         """
-        runs = self._within(X, radius, sort_results, return_distance)
-        rows = _one_array_a_query([(run.counts, run.rows) for run in runs])
-        if not return_distance:
-            return rows
-        return _one_array_a_query([(run.counts, run.distances) for run in runs]), rows
+
+        def as_arrays(runs: list[Ragged]) -> list[np.ndarray]:
+            rows = _one_array_a_query([(run.counts, run.rows) for run in runs])
+            if not return_distance:
+                return [rows]
+            return [_one_array_a_query([(run.counts, run.distances) for run in runs]), rows]
+
+        queries = self._read_queries(X)
+        found = self._answer(
+            X, queries, self._within(X, queries, radius, sort_results, return_distance), as_arrays
+        )
+        return tuple(found) if return_distance else found[0]
 
     def radius_neighbors_graph(
         self, X: Any = None, radius: Any = None, mode: str = "connectivity", sort_results: bool = False
@@ -113,19 +122,27 @@ class NearestNeighbors(NeighborsEstimator):
         Its entries are ones with ``mode="connectivity"``, and the distances with ``mode="distance"``.
         """
         with_distances = wants_distances(mode)
-        runs = self._within(X, radius, sort_results, with_distances)
-        counts, distances, rows = map(np.concatenate, zip(*runs, strict=True))
-        return self._graph(distances if with_distances else np.ones(len(rows)), rows, counts)
+        queries, graph = self._read_queries(X), self._graph_maker()
 
-    def _within(self, X: Any, radius: Any, sort_results: bool, with_distances: bool) -> list[Ragged]:
-        queries = self._read_queries(X)
+        def as_graph(runs: list[Ragged]) -> list:
+            counts, distances, rows = end_to_end(runs)
+            return [graph(distances if with_distances else np.ones(len(rows)), rows, counts)]
+
+        return self._answer(
+            X, queries, self._within(X, queries, radius, sort_results, with_distances), as_graph
+        )[0]
+
+    def _within(
+        self, X: Any, queries: Features | None, radius: Any, sort_results: bool, with_distances: bool
+    ) -> Within:
         radius = self.radius if radius is None else radius
+        if is_chunked(radius) or (is_chunked(X) and np.size(radius) != 1):
+            raise ValueError("radius cannot be a Dask collection, and must be one number for queries in one.")
         n_queries = self.n_samples_fit_ if queries is None else queries.n_rows
         radii = np.array(radius, np.float64).ravel()
         if len(radii) not in (1, n_queries) or not (radii >= 0).all():
             raise ValueError(f"radius must be a number >= 0, or one for each query. Got {radius!r} instead.")
-        search = RadiusSearch(self.index_, by_row=not sort_results, with_distances=with_distances)
-        return search.run(queries, radii, self.n_jobs)
+        return Within(radii, by_row=not sort_results, with_distances=with_distances)
 
 
 def _one_array_a_query(runs: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from fastml.inputs import read_features
 from fastml.neighbors import KNeighborsClassifier, KNeighborsRegressor
-from fastml.neighbors.classifier import Labels, Outputs
+from fastml.neighbors.classifier import Labels, label_attributes
 from fastml.neighbors.index import Index
 from fastml.neighbors.regressor import Values
 from fastml.parameters import NONE
@@ -34,7 +34,7 @@ MOST_SPARSE_COLUMNS = 1 << 26  # empty ones take no room in the file, but do in 
 def describe(model: Any) -> dict[str, Any]:
     if not isinstance(model.index_, Index):
         raise TypeError("it was fitted on a Dask collection, which it goes on reading and does not hold")
-    X = model.index_.route.X
+    X = model.index_.X
     fitted = {"metric": model.effective_metric_, "metric_params": model.effective_metric_params_}
     if sparse.issparse(X):
         fitted["sparse_rows"] = {"bounds": X.indptr.astype(np.int64), "column": X.indices, "value": X.data}
@@ -91,8 +91,7 @@ def _restore_labels(fields: Fields, n_rows: int) -> dict[str, Any]:
     require(
         all(within(each.codes, 0, len(each.classes)) for each in labels), "a label is not one of the classes"
     )
-    is_2d = len(classes) > 1
-    return {"targets_": Outputs(labels), "outputs_2d_": is_2d, "classes_": classes if is_2d else classes[0]}
+    return label_attributes(labels)
 
 
 def _restore_values(fields: Fields, n_rows: int) -> dict[str, Any]:

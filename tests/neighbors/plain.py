@@ -6,7 +6,7 @@ from scipy import sparse
 
 from fastml.neighbors import NearestNeighbors
 from fastml.neighbors.index import Index
-from fastml.neighbors.scans import PlainScan
+from fastml.neighbors.scans import PlainScan, in_row_order
 from fastml.neighbors.screen import build_screen
 from fastml.reference.neighbors import pairwise_distances
 
@@ -46,8 +46,10 @@ def fitted(X, route, **parameters):
         return NearestNeighbors(**parameters).fit(sparse.csr_array(X))
     model = NearestNeighbors(algorithm="kd_tree" if route == "tree" else "brute", **parameters).fit(X)
     if route != "tree":
-        metric, points = model.index_.metric, model.index_.route.X
-        chosen = build_screen(metric, points, SCREENS[route], 1) if route in SCREENS else PlainScan(points)
+        metric, points = model.index_.metric, in_row_order(model.index_.X, 1)
+        chosen = (
+            build_screen(metric, points, SCREENS[route], 1) if route in SCREENS else PlainScan(model.index_.X)
+        )
         model.index_ = Index(metric, chosen)
     return model
 

@@ -89,6 +89,15 @@ def test_cv_has_the_same_bits_on_any_threads_and_leaves_no_trace_in_a_later_fit(
     assert not hasattr(one.set_params(n_neighbors=3).fit(X, y), "cv_results_")
 
 
+@pytest.mark.parametrize("units", [[1e170], [1e-170], [1e307], [1e-300, 1e300]])
+def test_cv_does_not_depend_on_the_unit_of_the_targets(units, rng):
+    X = rng.normal(size=(300, 2))
+    y = X[:, : len(units)] + rng.normal(size=(300, len(units)))
+    plain, scaled = (KNeighborsRegressor("cv").fit(X, targets) for targets in (y, y * units))
+    assert scaled.n_neighbors_ == plain.n_neighbors_ > 1
+    assert_allclose(scaled.cv_results_["mean_test_score"], plain.cv_results_["mean_test_score"], rtol=1e-10)
+
+
 def test_n_neighbors_can_change_without_a_new_fit(rng):
     X, y = rng.normal(size=(50, 2)), rng.normal(size=50)
     assert_array_equal(KNeighborsRegressor(7).fit(X, y).set_params(n_neighbors=1).predict(X), y)

@@ -5,8 +5,9 @@ from scipy import sparse
 from sklearn.metrics.pairwise import haversine_distances
 from sklearn.model_selection import cross_val_predict
 
+from fastml.kernels.neighbors.sphere import locate
 from fastml.neighbors import KNeighborsRegressor, NearestNeighbors
-from tests.neighbors.plain import ROUTES, all_distances, assert_exact, assert_same_neighbors, fitted, least
+from tests.neighbors.plain import all_distances, assert_exact, assert_same_neighbors, fitted, least
 
 UNSCREENED = ["plain", "tree", "sparse"]
 
@@ -53,7 +54,7 @@ def test_whole_powers_keep_ties_between_integers():
     assert np.ptp(distances) == 0
 
 
-@pytest.mark.parametrize("route", [*ROUTES, "sparse"])
+@pytest.mark.parametrize("route", UNSCREENED)
 def test_haversine_across_the_poles_and_the_date_line(route, rng):
     X, queries = (rng.uniform(-1, 1, (n, 2)) * [np.pi / 2, np.pi] for n in (800, 30))
     queries[:3] = [np.pi / 2, 0], [0, np.pi], X[5]
@@ -66,6 +67,17 @@ def test_haversine_across_the_poles_and_the_date_line(route, rng):
         assert {len(rows) for rows in model.radius_neighbors(queries, found[0][:, count - 1])[1]} == {count}
     assert not model.kneighbors(X, 1)[0].any()
     assert_array_equal(model.kneighbors()[1], model.kneighbors(X, 6)[1][:, 1:])
+
+
+@pytest.mark.every_width
+def test_haversine_of_angles_many_turns_round(rng):
+    angles = rng.normal(size=(2000, 2)) * 10 ** rng.uniform(-3, 7, (2000, 1))
+    (latitude, longitude), points = angles.T, np.empty((2000, 3))
+    locate(angles, points)
+    expected = np.cos(latitude) * np.cos(longitude), np.cos(latitude) * np.sin(longitude), np.sin(latitude)
+    assert_allclose(points.T, expected, rtol=1e-15)
+    with pytest.raises(ValueError, match="too large for an angle"):
+        NearestNeighbors(metric="haversine").fit(angles * 1e3)
 
 
 def test_cosine_of_zero_equal_and_extreme_rows(rng):

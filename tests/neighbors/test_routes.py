@@ -10,7 +10,15 @@ from numpy.testing import assert_array_equal
 
 from fastml.kernels.neighbors.shortlist import MOST_KEPT_SORTED
 from fastml.neighbors import NearestNeighbors
-from tests.neighbors.plain import ROUTES, all_distances, assert_exact, assert_same_neighbors, fitted, least
+from tests.neighbors.plain import (
+    ROUTES,
+    SCREENS,
+    all_distances,
+    assert_exact,
+    assert_same_neighbors,
+    fitted,
+    least,
+)
 
 each_route = pytest.mark.parametrize("route", ROUTES)
 with_sparse = pytest.mark.parametrize("route", [*ROUTES, "sparse"])
@@ -34,7 +42,7 @@ def test_other_dtypes_and_orders_are_read_in_place(route, layout, rng):
     X.flags.writeable = False
     model = fitted(X, route)
     assert_exact(model, X, rng.random((20, 11)) * 255, 5)
-    assert np.shares_memory(model.index_.route.X, X) == (layout != "fortran" or route == "tree")
+    assert np.shares_memory(model.index_.X, X) == (layout != "fortran" or route not in SCREENS)
 
 
 @pytest.mark.parametrize("dtype", [bool, np.float16, ">f8", np.longdouble])

@@ -104,6 +104,7 @@ def awkward(kind, rng, n=20_000, d=32):
 def test_stays_sharp(kind, rng):
     X, queries = awkward(kind, rng)
     model = NearestNeighbors(algorithm="brute").fit(X)
+    assert model.algorithm_ == "brute"
     assert_exact(model, X, queries, 10)
     assert isinstance(model.index_.route, ScreenedScan)
     survivors, given_up = sift(model, queries)

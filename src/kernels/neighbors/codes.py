@@ -10,6 +10,7 @@ import numpy as np
 from fastml.kernels.compiling import kernel
 from fastml.kernels.neighbors.metrics import Buffer, Cosine, Metric
 from fastml.kernels.neighbors.shortlist import LANES
+from fastml.kernels.neighbors.sphere import ROUNDER
 from fastml.kernels.vector import (
     Array,
     Block,
@@ -32,7 +33,6 @@ from fastml.kernels.vector import (
 LONGEST_CODE = 2.0**15  # keeps the dot product of two codes within int32
 LEAST_SCALE, MOST_SCALE = 2.0**-30, 2.0**30  # keep the screen's float32 from underflow and overflow
 LEAST_PRECISE_LENGTH = 2.0**-450  # below this, the squares that make up a length may underflow
-ROUNDER = 1.5 * 2.0**52  # adding it rounds to an integer
 ERROR_MARGIN = 2.0**-20  # of the scale; more than float64 loses in centring a point and measuring its error
 
 

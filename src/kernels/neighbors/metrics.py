@@ -8,12 +8,13 @@ compare totals and `finish` only the few that may win. A metric's methods are tr
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml.kernels.compiling import kernel
 from fastml.kernels.elementary import exp, log
+from fastml.kernels.neighbors.sphere import on_sphere
 from fastml.kernels.vector import (
     Array,
     Block,
@@ -48,9 +49,11 @@ class Metric(NamedTuple):
     power: float = 1.0
     weights: Any = None
 
-    def coordinate(self, x: Array, column: Any) -> Block:
-        """Of the point that a row of X stands for."""
-        return x[column]
+    def fold_columns(self, like: Block, panel: Array, first: Any, step: Callable, state: Block) -> Block:
+        """`state = step(state, x, column)` for each coordinate x of the points in a panel's lanes."""
+        return repeat(
+            self.n_columns, lambda column, state: step(state, load(like, panel[column], first), column), state
+        )
 
     def start(self, like: Block) -> Block:
         return full(like, 0)
@@ -109,18 +112,15 @@ class Euclidean(Metric):
 
 
 class Haversine(Euclidean):
-    """The arc between two points of the unit sphere, from the chord between their three coordinates."""
+    """The arc between two points of the unit sphere, from the chord between their three coordinates.
 
-    def coordinate(self, x: Array, column: Any) -> Block:
-        latitude, longitude = x[0].astype(np.float64), x[1].astype(np.float64)
+    Queries come as coordinates. Training rows stay as their two angles, which take less memory.
+    """
 
-        def across() -> Block:
-            turn = branch(
-                column == 0, lambda: intrinsic("cos", longitude), lambda: intrinsic("sin", longitude)
-            )
-            return intrinsic("cos", latitude) * turn
-
-        return branch(column < 2, across, lambda: intrinsic("sin", latitude))
+    def fold_columns(self, like: Block, panel: Array, first: Any, step: Callable, state: Block) -> Block:
+        for column, x in enumerate(on_sphere(load(like, panel[0], first), load(like, panel[1], first))):
+            state = step(state, x, column)
+        return state
 
     def finish(self, total: Block) -> Block:
         return 2 * intrinsic("asin", minimum(sqrt(total) / 2, 1.0))
@@ -200,10 +200,10 @@ class Cosine(Metric):
 def measure(metric: Metric, like: Block, panel: Array, first: Any, query: Array) -> Block:
     """The totals between a query and the points `panel[:, first : first + width(like)]`, one a lane."""
 
-    def add_column(column: Block, sums: Block) -> Block:
-        return metric.add(sums, load(like, panel[column], first), query[column], column)
+    def add_column(sums: Block, x: Block, column: Any) -> Block:
+        return metric.add(sums, x, query[column], column)
 
-    return metric.total(repeat(query.shape[0], add_column, metric.start(like)))
+    return metric.total(metric.fold_columns(like, panel, first, add_column, metric.start(like)))
 
 
 @formula
@@ -218,19 +218,6 @@ def measure_boxes(metric: Metric, like: Block, boxes: Array, query: Array) -> Bl
         return metric.add(sums, minimum(maximum(query[column], low), high), query[column], column)
 
     return metric.total(repeat(query.shape[0], add_column, metric.start(like)))
-
-
-@formula
-def coordinate(metric: Metric, X: Array, row: Block, column: Block) -> Block:
-    return metric.coordinate(X[row], column)
-
-
-@kernel
-def locate(metric: Metric, X: np.ndarray, points: np.ndarray) -> None:
-    """Write the points that the rows of X stand for."""
-    for row in range(len(points)):
-        for column in range(points.shape[1]):
-            points[row, column] = coordinate(metric, X, row, column)
 
 
 @formula

@@ -6,10 +6,21 @@ import numpy as np
 
 from fastml.kernels.compiling import kernel
 from fastml.kernels.neighbors.metrics import Metric, measure
-from fastml.kernels.neighbors.shortlist import LANES, Shortlists, clear, offer
+from fastml.kernels.neighbors.shortlist import (
+    LANES,
+    LONGEST_RUN,
+    STRIP,
+    STRIP_VECTORS,
+    Shortlists,
+    clear,
+    note,
+    offer,
+)
 from fastml.kernels.tile import CACHE_LINE_BYTES
 from fastml.kernels.vector import (
     Array,
+    Block,
+    branch,
     formula,
     highest,
     load,
@@ -26,9 +37,6 @@ from fastml.kernels.vector import (
     width,
     zeros,
 )
-
-STRIP_VECTORS = 4  # enough independent sums to hide the latency of an addition
-STRIP = STRIP_VECTORS * LANES
 
 
 def scattering_step(count: int) -> int:
@@ -63,6 +71,40 @@ def fetch(values: Array) -> None:
     prefetch(values, values.shape[0] - 1)
 
 
+@formula
+def _lay_out(X: Array, rows: Array, upcoming: Block, panel: Array) -> None:
+    """panel = X[rows].T, for consecutive rows in any layout. The strip from `upcoming` on is prefetched."""
+    n_columns, like = X.shape[1], zeros(np.float64, 1, STRIP_VECTORS)
+
+    def by_rows() -> None:
+        gather(X, rows, panel)
+        for row in span(upcoming, minimum(upcoming + STRIP, X.shape[0])):
+            fetch(X[row])
+
+    def by_columns() -> None:
+        for column in span(0, n_columns):
+            store(panel, (column, 0), load_clipped(like, X.T[column], rows[0]))
+            fetch(X.T[column, upcoming : upcoming + STRIP])
+
+    def by_cells() -> None:
+        for position in span(0, STRIP):
+            x = X[rows[minimum(position, rows.shape[0] - 1)]]
+            for column in span(0, n_columns):
+                panel[column, position] = x[column]
+
+    if isinstance(X.strides[1], int):  # compiling for C order
+        by_rows()
+    else:
+        down, across = (stride == X.dtype.itemsize for stride in X.strides)
+        branch(down, by_columns, lambda: branch(across, by_rows, by_cells))
+
+
+@formula
+def _note_panels(metric: Metric, lists: Shortlists, panels: Array, count: Block, query: Array) -> Block:
+    like = zeros(np.float64, 1, STRIP_VECTORS)
+    return note(lists, like, count, lambda first: measure(metric, like, panels[first // STRIP], 0, query))
+
+
 @kernel
 def scan(
     metric: Metric,
@@ -70,24 +112,31 @@ def scan(
     queries: np.ndarray,
     lists: Shortlists,
     step: int,
-    panel: np.ndarray,
+    panels: np.ndarray,
     rows: np.ndarray,
 ) -> None:
-    """Offer every row to every query, a strip at a time. `panel` and `rows`, STRIP wide, are scratch."""
+    """Offer every row to every query, a run at a time, going `step` runs on from each.
+
+    `panels` (strips, padded columns, STRIP) and `rows` (strips · STRIP,) are scratch for one run.
+    """
     for query in range(len(queries)):
         clear(metric, lists, query)
-    n_strips, first = -(-len(X) // STRIP), 0
-    for _ in range(n_strips):
-        count, following = min(STRIP, len(X) - first), (first + step * STRIP) % (n_strips * STRIP)
-        for position in range(count):
-            rows[position] = first + position
-        gather(X, rows[:count], panel)
-        for row in range(following, min(following + STRIP, len(X))):
-            fetch(X[row])
+    n_runs, first = -(-len(X) // len(rows)), 0
+    for _ in range(n_runs):
+        run, following = rows[: len(X) - first], (first + step * len(rows)) % (n_runs * len(rows))
+        for position in range(len(run)):
+            run[position] = first + position
+        for start in range(0, len(run), STRIP):
+            _lay_out(X, run[start : start + STRIP], following + start, panels[start // STRIP])
         for query in range(len(queries)):
-            totals = measure(metric, zeros(np.float64, 1, STRIP_VECTORS), panel, 0, queries[query])
-            offer(metric, lists, query, totals, rows[:count])
+            offer(metric, lists, query, _note_panels(metric, lists, panels, len(run), queries[query]), run)
         first = following
+
+
+@formula
+def _note_given(lists: Shortlists, distances: Array) -> Block:
+    like = zeros(np.float64, 1, STRIP_VECTORS)
+    return note(lists, like, distances.shape[0], lambda first: load_clipped(like, distances, first))
 
 
 @kernel
@@ -99,9 +148,9 @@ def select(
         clear(metric, lists, query)
         given = distances[starts[query] : starts[query + 1]]
         their_rows = rows[starts[query] % max(1, len(rows)) :][: len(given)]
-        for first in range(0, len(given), STRIP):
-            totals = load_clipped(zeros(np.float64, 1, STRIP_VECTORS), given, first)
-            offer(metric, lists, query, totals, their_rows[first : first + STRIP])
+        for first in range(0, len(given), LONGEST_RUN):
+            least = _note_given(lists, given[first : first + LONGEST_RUN])
+            offer(metric, lists, query, least, their_rows[first : first + LONGEST_RUN])
 
 
 @kernel

@@ -9,7 +9,7 @@ from fastml.kernels.compiling import inline, kernel
 from fastml.kernels.neighbors.bound import FLOOR, HANDICAP, PANEL_ROWS, SCALE, Screen, scores, tighten
 from fastml.kernels.neighbors.metrics import Buffer, Metric, measure
 from fastml.kernels.neighbors.scan import fetch, gather
-from fastml.kernels.neighbors.shortlist import LANES, Shortlists, clear, offer
+from fastml.kernels.neighbors.shortlist import LANES, Shortlists, clear, note, offer
 from fastml.kernels.processor import TILE_ROWS, TILE_VECTORS
 from fastml.kernels.tile import lane_count, multiply, zero_tile
 from fastml.kernels.vector import (
@@ -107,13 +107,18 @@ def _add_survivor(X: Array, sieves: Sieves, query: Block, row: Block) -> Block:
     return ((count + 1) & (BATCH - 1)) == 0
 
 
+@formula
+def _note_batch(metric: Metric, sieves: Sieves, lists: Shortlists, query: Block, count: Block) -> Block:
+    like = zeros(np.float64, 1, BATCH_VECTORS)
+    return note(lists, like, count, lambda _: measure(metric, like, sieves.gathered, 0, sieves.points[query]))
+
+
 @inline
 def _measure_batch(metric: Metric, X: np.ndarray, sieves: Sieves, lists: Shortlists, query: int) -> None:
     n_waiting = (sieves.counts[query] - 1) % BATCH + 1
     rows = sieves.survivors[query, :n_waiting]
     gather(X, rows, sieves.gathered)
-    totals = measure(metric, zeros(np.float64, 1, BATCH_VECTORS), sieves.gathered, 0, sieves.points[query])
-    offer(metric, lists, query, totals, rows)
+    offer(metric, lists, query, _note_batch(metric, sieves, lists, query, n_waiting), rows)
 
 
 @kernel

@@ -2,8 +2,11 @@
 
 A short list stays sorted, by insertion without branches. A long one, or all within a radius, is a pile:
 rows are appended, and the pile is sorted and cut back to k whenever it reaches 2k.
+
+Rows are offered a *run* at a time: `note` keeps the totals of its strips, and `offer` lists the best of them.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,18 +15,19 @@ import numpy as np
 from fastml.kernels.compiling import inline, kernel
 from fastml.kernels.neighbors.metrics import Buffer, Metric, finish, limit_for
 from fastml.kernels.neighbors.sorting import SPARE_LINES, precedes, sort_line
-from fastml.kernels.tile import lane_count, round_up
+from fastml.kernels.tile import aligned_buffers, lane_count, round_up
 from fastml.kernels.vector import (
     Array,
     Block,
-    any_true,
     bits,
+    branch,
     columns,
     formula,
     full,
     highest,
     load,
     load_clipped,
+    lowest,
     lowest_bit,
     maximum,
     minimum,
@@ -31,14 +35,21 @@ from fastml.kernels.vector import (
     span,
     stack,
     store,
-    total,
     where,
+    width,
     zeros,
 )
-from fastml.kernels.vector.lanes import lane, shift_in
+from fastml.kernels.vector.lanes import count_bits, lane, shift_in
 
 LANES = lane_count(np.float64)
+STRIP_VECTORS = 4  # enough independent sums to hide the latency of an addition
+STRIP = STRIP_VECTORS * LANES
+RUN_STRIPS = 32
+LONGEST_RUN = RUN_STRIPS * STRIP
+MOST_WAITING = 24  # once so many rows are marked, they are listed, so that the rest meet a tighter limit
+RANKING_PRICE = 3  # about how many insertions take as long as `_kth_least`
 MOST_KEPT_SORTED = 200  # beyond this, piles are faster
+FEWEST_ALIGNED = 32  # in a shorter list, vectors that straddle cache lines hardly slow an insertion
 UNLIMITED = 1 << 61  # as k, a search by radius; as a row, an empty place
 ANY_DISTANCE = np.array([np.inf])
 
@@ -51,12 +62,20 @@ class Shortlists(NamedTuple):
     ties: Buffer  # a total this great can at best tie with the worst
     k: int
     radii: Buffer  # one for each query, or one for all
+    totals: Buffer  # (LONGEST_RUN,) scratch, for the run on offer
+    marks: Buffer  # (RUN_STRIPS,) scratch: for each of its strips, a bit for each row that waits to enter
 
     def part(self, start: int, stop: int) -> "Shortlists":
         """A view of some queries' lists. The spare lines of piles are still the last."""
         own = slice(start, stop)
-        distances, rows, radii = self.distances[start:], self.rows[start:], radii_of(self.radii, own)
-        return Shortlists(distances, rows, self.counts[own], self.limits[own], self.ties[own], self.k, radii)
+        return self._replace(
+            distances=self.distances[start:],
+            rows=self.rows[start:],
+            counts=self.counts[own],
+            limits=self.limits[own],
+            ties=self.ties[own],
+            radii=radii_of(self.radii, own),
+        )
 
     def like(self, chosen: np.ndarray, places: int = 0) -> "Shortlists":
         """Empty lists in which to search again for the chosen queries."""
@@ -83,7 +102,12 @@ def empty_lists(n_queries: int, k: int, radii: np.ndarray = ANY_DISTANCE, places
     n_lines = n_queries if k <= MOST_KEPT_SORTED else n_queries + SPARE_LINES
     shape = n_lines, places or count_places(k)
     counts, limits, ties = np.empty(n_queries, np.int64), np.empty(n_queries), np.empty(n_queries)
-    return Shortlists(np.empty(shape), np.empty(shape, np.int64), counts, limits, ties, k, radii)
+    scratch = np.empty(LONGEST_RUN), np.empty(RUN_STRIPS, np.int64)
+    if FEWEST_ALIGNED <= k <= MOST_KEPT_SORTED:
+        distances, rows = aligned_buffers(limits.dtype, shape, shape)
+    else:
+        distances, rows = np.empty(shape), np.empty(shape)
+    return Shortlists(distances, rows.view(np.int64), counts, limits, ties, k, radii, *scratch)
 
 
 @formula
@@ -156,62 +180,100 @@ def _worst(lists: Shortlists, query: Block) -> tuple[Block, Block]:
     return where(is_full, lists.distances[place], radius), where(is_full, lists.rows[place], UNLIMITED)
 
 
-@formula
-def _hopeful(lists: Shortlists, query: Block, totals: Block, rows: Array, worst_row: Block) -> Block:
-    """A bit for each lane that may enter. Losing ties are dropped here, since duplicates make many."""
-    earlier = load_clipped(totals.view(np.int64), rows, 0) < worst_row
-    close = (totals <= lists.limits[query]) & ((totals < lists.ties[query]) | earlier)
-    return bits(close & (columns(totals) < rows.shape[0])).astype(np.int64)
+def note(lists: Shortlists, like: Block, count: Block, totals_from: Callable[[Block], Block]) -> Block:
+    """Keep the totals of a run's `count` rows, in strips shaped as `like`. Returns each lane's least."""
+
+    def keep(strip: Block, least: Block) -> Block:
+        first = strip * width(like)
+        totals = where(columns(like) < (count - first).astype(np.int32), totals_from(first), np.inf)
+        store(lists.totals, first, totals)
+        return minimum(totals, least)
+
+    return repeat((count + width(like) - 1) // width(like), keep, full(like, np.inf))
 
 
 @formula
-def _kth_least(totals: Block, count: Block, k: Block) -> Block:
-    """Of the first `count` lanes, found by counting how many lie below each."""
-    totals = where(columns(totals) < count, totals, np.inf)
+def _kth_least(totals: Block, k: Block) -> Block:
+    """Found by counting how many lie below each."""
 
     def compare(position: Block, ranks: Block) -> Block:
         return where(lane(totals, position) < totals, ranks + 1, ranks)
 
-    return highest(where(repeat(count, compare, full(totals.view(np.int64), 0)) < k, totals, 0))
+    def ranked() -> Block:
+        return highest(where(repeat(width(totals), compare, full(totals.view(np.int64), 0)) < k, totals, 0))
+
+    return branch(k > 1, ranked, lambda: lowest(totals))
 
 
 @formula
-def _count_within(metric: Metric, totals: Block, count: Block, limit: Block, radius: Block) -> Block:
-    """How many of the first `count` lanes are at most `radius` away."""
-    is_within = (columns(totals) < count) & (totals <= limit) & (metric.finish(totals) <= radius)
-    return total(where(is_within, full(totals.view(np.int64), 1), 0))
+def _mark(lists: Shortlists, query: Block, like: Block, strip: Block, rows: Array, worst_row: Block) -> Block:
+    """Mark and count the rows that may enter. Losing ties are dropped here, since duplicates make many."""
+    totals = load(like, lists.totals, strip * width(like))
+    is_close = totals <= lists.limits[query]
+
+    def without_losing_ties() -> Block:
+        is_earlier = load_clipped(like.view(np.int64), rows, strip * width(like)) < worst_row
+        return bits(is_close & ((totals < lists.ties[query]) | is_earlier))
+
+    lists.marks[strip] = marks = branch(
+        lists.ties[query] == np.inf, lambda: bits(is_close), without_losing_ties
+    )
+    return count_bits(marks)
+
+
+@formula
+def _take_marked(lists: Shortlists, like: Block, rows: Array, strips: Block) -> tuple[Block, Block, Block]:
+    """Unmark the first row that waits. Returns its total and row, and the bits of the strips still marked."""
+    strip = lowest_bit(strips)
+    marks = lists.marks[strip]
+    lists.marks[strip] = others = marks & (marks - 1)
+    position = strip * width(like) + lowest_bit(marks)
+    return lists.totals[position], rows[position], where(others == 0, strips & (strips - 1), strips)
+
+
+@formula
+def _count_within(metric: Metric, totals: Block, limit: Block, radius: Block) -> Block:
+    return count_bits(bits((totals <= limit) & (metric.finish(totals) <= radius)))
 
 
 @inline
-def offer(metric: Metric, lists: Shortlists, query: int, totals: Block, rows: np.ndarray) -> None:
-    """Show a query some training rows, whose totals are in the first lanes."""
-    if not any_true(totals <= lists.limits[query]):
+def offer(metric: Metric, lists: Shortlists, query: int, least: Block, rows: np.ndarray) -> None:
+    """Show a query the training rows of the run that was just noted. `least` is what `note` returned."""
+    n_hopeful_lanes = count_bits(bits(least <= lists.limits[query]))
+    if not n_hopeful_lanes:
         return
-    worst, worst_row = _worst(lists, query)
     count, k = lists.counts[query], lists.k
     if k == UNLIMITED and count > lists.rows.shape[1]:  # out of room, so only the count is of use
-        lists.counts[query] += _count_within(metric, totals, len(rows), lists.limits[query], worst)
+        for first in range(0, len(rows), width(least)):
+            totals, radius = load(least, lists.totals, first), _worst(lists, query)[0]
+            lists.counts[query] += _count_within(metric, totals, lists.limits[query], radius)
         return
-    if count == 0 and k < len(rows) // 2:  # an empty list would take them all, and most only to drop them
-        kth = finish(metric, _kth_least(totals, len(rows), k))
+    if n_hopeful_lanes > k + RANKING_PRICE:  # the best rows of k lanes are enough to rule out the others
+        kth = finish(metric, _kth_least(least, k))
         lists.limits[query] = min(lists.limits[query], limit_for(metric, kth))
-    waiting = _hopeful(lists, query, totals, rows, worst_row)
-    while waiting:
-        position = lowest_bit(waiting)
-        waiting &= waiting - 1
-        its_total, row = lane(totals, position), rows[position]
-        distance = finish(metric, its_total)
-        if not precedes(distance, row, worst, worst_row):
-            lists.ties[query] = min(lists.ties[query], its_total)
-        elif k <= MOST_KEPT_SORTED:
-            _insert(lists.distances[query], lists.rows[query], min(count, k - 1), distance, row)
-            count += 1
-        else:
-            if count < lists.rows.shape[1]:
-                lists.distances[query, count], lists.rows[query, count] = distance, row
-            count += 1
-            if count == k or count == 2 * k:
-                sort_line(lists.distances, lists.rows, query, count, k, False)
-                count = k
-    lists.counts[query] = count
-    lists.limits[query] = limit_for(metric, _worst(lists, query)[0])
+
+    strip = 0
+    while strip * width(least) < len(rows):
+        worst, worst_row = _worst(lists, query)
+        n_waiting = marked_strips = 0
+        while strip * width(least) < len(rows) and n_waiting < MOST_WAITING:
+            n_marked = _mark(lists, query, least, strip, rows, worst_row)
+            marked_strips |= min(n_marked, 1) << strip
+            n_waiting, strip = n_waiting + n_marked, strip + 1
+        for _ in range(n_waiting):
+            its_total, row, marked_strips = _take_marked(lists, least, rows, marked_strips)
+            distance = finish(metric, its_total)
+            if not precedes(distance, row, worst, worst_row):
+                lists.ties[query] = min(lists.ties[query], its_total)
+            elif k <= MOST_KEPT_SORTED:
+                _insert(lists.distances[query], lists.rows[query], min(count, k - 1), distance, row)
+                count += 1
+            else:
+                if count < lists.rows.shape[1]:
+                    lists.distances[query, count], lists.rows[query, count] = distance, row
+                count += 1
+                if count == k or count == 2 * k:
+                    sort_line(lists.distances, lists.rows, query, count, k, False)
+                    count = k
+        lists.counts[query] = count
+        lists.limits[query] = min(lists.limits[query], limit_for(metric, _worst(lists, query)[0]))

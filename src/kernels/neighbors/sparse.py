@@ -7,8 +7,7 @@ import numpy as np
 from fastml.kernels.compiling import inline, kernel
 from fastml.kernels.csr import SparseRows
 from fastml.kernels.neighbors.metrics import Buffer, Metric
-from fastml.kernels.neighbors.scan import STRIP_VECTORS
-from fastml.kernels.neighbors.shortlist import Shortlists, clear, offer
+from fastml.kernels.neighbors.shortlist import STRIP_VECTORS, Shortlists, clear, note, offer
 from fastml.kernels.vector import (
     Block,
     bits,
@@ -78,20 +77,20 @@ def _add(metric: Metric, sums: Block, x: Block, q: Block, column: Block) -> Bloc
 
 
 @formula
-def _total(metric: Metric, sums: Block) -> Block:
-    return metric.total(sums)
+def _note_pair(metric: Metric, lists: Shortlists, sums: Block, count: Block) -> Block:
+    return note(lists, zeros(np.float64), count, lambda _: metric.total(sums))
 
 
 @inline
 def _measure_pair(metric: Metric, X: SparseRows, row: int, queries: SparseRows, query: int) -> Block:
-    """Their total, in every lane, from merging the columns that either stores."""
+    """Their sums, in every lane, from merging the columns that either stores."""
     sums, i, j = _start(metric), np.int64(X.starts[row]), queries.starts[query]
     while True:
         x_column = X.columns[i] if i < X.starts[row + 1] else NO_COLUMN
         q_column = queries.columns[j] if j < queries.starts[query + 1] else NO_COLUMN
         column = min(x_column, q_column)
         if column == NO_COLUMN:
-            return _total(metric, sums)
+            return sums
         x = np.float64(X.values[i]) if x_column == column else 0.0
         q = queries.values[j] if q_column == column else 0.0
         sums = _add(metric, sums, x, q, column)
@@ -112,4 +111,5 @@ def scan_sparse(
         while waiting:
             query = lowest_bit(waiting)
             waiting &= waiting - 1
-            offer(metric, lists, query, _measure_pair(metric, X, row, queries, query), rows)
+            sums = _measure_pair(metric, X, row, queries, query)
+            offer(metric, lists, query, _note_pair(metric, lists, sums, len(rows)), rows)

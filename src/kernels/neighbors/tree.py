@@ -4,23 +4,36 @@ Boxes are the true extents of their rows. So the cuts, made from small samples, 
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml.kernels.compiling import inline, kernel
-from fastml.kernels.neighbors.metrics import Buffer, Metric, coordinate, measure, measure_boxes
-from fastml.kernels.neighbors.scan import STRIP, STRIP_VECTORS
-from fastml.kernels.neighbors.shortlist import LANES, Shortlists, clear, offer
+from fastml.kernels.neighbors.metrics import Buffer, Metric, measure, measure_boxes
+from fastml.kernels.neighbors.shortlist import (
+    LANES,
+    LONGEST_RUN,
+    STRIP,
+    STRIP_VECTORS,
+    Shortlists,
+    clear,
+    note,
+    offer,
+)
 from fastml.kernels.vector import (
     Array,
     Block,
     bits,
+    branch,
     columns,
     formula,
+    highest,
     load,
     lowest,
     lowest_bit,
+    maximum,
+    minimum,
+    span,
     store,
     where,
     zeros,
@@ -38,7 +51,7 @@ class Nodes(NamedTuple):
     children: Buffer  # (nodes, FAN_OUT): a child's own node, or 0 for a leaf
     boxes: Buffer  # (nodes, columns, low | high, FAN_OUT)
     order: Buffer  # the training rows, leaf by leaf
-    points: Buffer  # their values, flat; each leaf's are shaped (columns, rows)
+    points: Buffer  # (rows + WIDEST_STRIP, columns) their values, but each leaf's stretch is transposed
 
 
 @inline
@@ -96,28 +109,55 @@ def split_nodes(X: np.ndarray, order: np.ndarray, edges: np.ndarray, leaf_size: 
                 edges[node, part], edge = min(edges[node, part], edge), max(edges[node, part], edge)
 
 
+def _leaf(points: Array, start: Block, stop: Block) -> Array:
+    """A leaf's values, as (columns, rows). A last strip's spare lanes run on into whatever follows."""
+    size, cell = stop - start, points.dtype.itemsize
+    return replace(points[start], shape=(points.shape[1], size + WIDEST_STRIP), strides=(size * cell, cell))
+
+
+def _widen(box: Array, column: Any, low: Block, high: Block) -> None:
+    box[column, 0], box[column, 1] = minimum(low, box[column, 0]), maximum(high, box[column, 1])
+
+
+def _fill_leaf(metric: Metric, X: Array, tree: Nodes, start: Block, stop: Block, box: Array) -> None:
+    leaf, like = _leaf(tree.points, start, stop), zeros(np.float64, 1, STRIP_VECTORS)
+    for column in span(0, X.shape[1]):
+        for position in span(0, stop - start):
+            leaf[column, position] = X[tree.order[start + position], column]
+
+    def take_in(is_row: Block, x: Block, column: Any) -> Block:
+        _widen(box, column, lowest(where(is_row, x, np.inf)), highest(where(is_row, x, -np.inf)))
+        return is_row
+
+    for first in span(0, stop - start, STRIP):
+        count = minimum(stop - start - first, STRIP).astype(np.int32)
+        metric.fold_columns(like, leaf, first, take_in, columns(like) < count)
+
+
+def _take_in_children(boxes: Array, box: Array) -> None:
+    like = zeros(np.float64, 1, NODE_VECTORS)
+    for column in span(0, box.shape[0]):
+        _widen(box, column, lowest(load(like, boxes[column, 0], 0)), highest(load(like, boxes[column, 1], 0)))
+
+
+@formula
+def _fill_child(metric: Metric, X: Array, tree: Nodes, node: Block, child: Block) -> None:
+    box, inner = tree.boxes[node, :, :, child], tree.children[node, child]
+    for column in span(0, box.shape[0]):
+        box[column, 0], box[column, 1] = np.inf, -np.inf
+    branch(
+        inner == 0,
+        lambda: _fill_leaf(metric, X, tree, tree.edges[node, child], tree.edges[node, child + 1], box),
+        lambda: _take_in_children(tree.boxes[inner], box),
+    )
+
+
 @kernel
 def fill_nodes(metric: Metric, X: np.ndarray, tree: Nodes, first: int, stop: int) -> None:
     """Copy the leaves of these nodes and find their children's boxes. Deeper nodes are filled already."""
-    n_columns = metric.n_columns
     for node in range(first, stop):
         for child in range(FAN_OUT):
-            start, inner = tree.edges[node, child], tree.children[node, child]
-            rows = tree.order[start : tree.edges[node, child + 1]]
-            any_row = tree.order[min(start, len(X) - 1)]  # an empty child's box is never used
-            for column in range(n_columns):
-                low = high = coordinate(metric, X, any_row, column)
-                if inner:
-                    for part in range(FAN_OUT):
-                        if tree.edges[inner, part] < tree.edges[inner, part + 1]:
-                            low = min(low, tree.boxes[inner, column, 0, part])
-                            high = max(high, tree.boxes[inner, column, 1, part])
-                else:
-                    values = tree.points[start * n_columns + column * len(rows) :]
-                    for position in range(len(rows)):
-                        value = values[position] = coordinate(metric, X, rows[position], column)
-                        low, high = min(low, value), max(high, value)
-                tree.boxes[node, column, 0, child], tree.boxes[node, column, 1, child] = low, high
+            _fill_child(metric, X, tree, node, child)
 
 
 @formula
@@ -128,13 +168,12 @@ def _measure_children(metric: Metric, tree: Nodes, node: Block, query: Array) ->
 
 
 @formula
-def _measure_strip(
-    metric: Metric, points: Array, start: Block, stop: Block, first: Block, query: Array
+def _note_leaf(
+    metric: Metric, lists: Shortlists, points: Array, ends: tuple, first: Block, count: Block, query: Array
 ) -> Block:
-    """Lanes past the leaf's end read the next column's values; `offer` ignores them."""
-    n_columns, size, cell = query.shape[0], stop - start, points.dtype.itemsize
-    leaf = replace(points[start * n_columns :], shape=(n_columns, size), strides=(size * cell, cell))
-    return measure(metric, zeros(np.float64, 1, STRIP_VECTORS), leaf, first - start, query)
+    """Note `count` rows of a leaf, from the place `first` in the tree's order."""
+    like, leaf, skipped = zeros(np.float64, 1, STRIP_VECTORS), _leaf(points, *ends), first - ends[0]
+    return note(lists, like, count, lambda place: measure(metric, like, leaf, skipped + place, query))
 
 
 @kernel
@@ -163,10 +202,11 @@ def search_tree(
                     path[depth], unvisited = inner, _measure_children(metric, tree, inner, point)
                     continue
                 start, stop = tree.edges[node, child], tree.edges[node, child + 1]
-                for first in range(start, stop, STRIP):
-                    totals = _measure_strip(metric, tree.points, start, stop, first, point)
-                    offer(metric, lists, query, totals, tree.order[first : min(first + STRIP, stop)])
-                    steps += 1
+                for first in range(start, stop, LONGEST_RUN):
+                    rows = tree.order[first : min(first + LONGEST_RUN, stop)]
+                    least = _note_leaf(metric, lists, tree.points, (start, stop), first, len(rows), point)
+                    offer(metric, lists, query, least, rows)
+                steps += (stop - start + STRIP - 1) // STRIP
             elif depth:
                 depth -= 1
                 unvisited = load(unvisited, gaps, (depth, 0))
