@@ -50,6 +50,14 @@ def test_mapped_data_and_models_need_no_second_compilation(model, table, tmp_pat
     assert not compilations.buffer
 
 
+@pytest.mark.parametrize("order", "CF")
+def test_a_table_at_an_odd_address_gives_the_same_bits(model, table, order):
+    X, y = np.asarray(table[0], order=order), table[1]
+    odd = np.ndarray(X.shape, X.dtype, b"\0" + X.tobytes(order), offset=1, order=order)
+    assert not odd.flags.aligned
+    assert_array_equal(fit_and_predict(model, odd, y), fit_and_predict(model, X, y))
+
+
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_gets_the_same_bits(model, table):

@@ -63,7 +63,8 @@ class Features:
         if self.is_sparse:
             return _csr_view(self.values, rows)
         block = self.values[rows]
-        if block.dtype == self.dtype and block.flags.aligned and block.itemsize in block.strides:
+        # Kernels take cells at any address, and an array that has come over a network is seldom aligned.
+        if block.dtype == self.dtype and block.itemsize in block.strides:
             return block
         return block.astype(self.dtype)
 

@@ -41,7 +41,6 @@ def test_every_form_gives_the_same_blocks(name):
     if sparse.issparse(block):
         block = block.toarray()
     assert_array_equal(block, TABLE[1:3])
-    assert block.flags.aligned
     assert block.itemsize in block.strides
 
 
