@@ -10,8 +10,6 @@ from sklearn.preprocessing import LabelBinarizer
 from sklearn.tree._tree import NODE_DTYPE, Tree
 from sklearn.utils import check_random_state
 
-import fastml
-
 COMMON_ATTRIBUTES = "n_features_in_", "feature_names_in_", "classes_", "_metadata_request"
 NEAREST_CRITERION = {"gain_ratio": "entropy", "friedman_mse": "squared_error"}
 
@@ -101,7 +99,7 @@ def _convert_network(model: Any, kind: type) -> BaseEstimator:
 
 def _convert_neighbors(model: Any, kind: type) -> BaseEstimator:
     """scikit-learn builds its own index of the same rows."""
-    if not isinstance(model.index_, fastml.neighbors.index.Index):
+    if hasattr(model, "_chunks_"):
         _refuse(model, "it was fitted on a Dask collection, and scikit-learn needs the rows in memory.")
     X, metric, given = model.index_.X, model.effective_metric_, model.effective_metric_params_
     is_sparse, p, w = not isinstance(X, np.ndarray), given.get("p", 2), given.get("w")

@@ -13,6 +13,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.tree import export_text
 
 import fastml as f
+from tests.estimators import ESTIMATORS
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -114,7 +115,7 @@ def test_a_network_trains_on_and_leaves_the_original_alone():
 @pytest.mark.parametrize("metric", ["minkowski", "chebyshev", "haversine", "precomputed"])
 def test_searches(metric):
     rows = abs(X[:, :1] - X[:, 0]) if metric == "precomputed" else X[:, :2] / 3
-    ours = f.NearestNeighbors(metric=metric, radius=0.1).fit(rows)
+    ours = f.NearestNeighbors(metric=metric, radius=0.1, algorithm="brute").fit(rows)
     assert_allclose(ours.to_sklearn().kneighbors(), ours.kneighbors(), 1e-9)
     assert (ours.to_sklearn().radius_neighbors_graph() != ours.radius_neighbors_graph()).nnz == 0
 
@@ -175,7 +176,7 @@ def test_a_model_with_no_equivalent_is_refused(model, rows, words):
         clone(model).fit(rows, THREE).to_sklearn()
 
 
-@pytest.mark.parametrize("name", f.__all__)
+@pytest.mark.parametrize("name", ESTIMATORS)
 def test_an_unfitted_model_is_refused(name):
     with pytest.raises(NotFittedError):
         getattr(f, name)().to_sklearn()

@@ -158,13 +158,9 @@ def _metadata_requests(model: Estimator) -> dict[str, dict]:
     if "_metadata_request" not in vars(model):  # finding that out from scikit-learn takes a millisecond
         return {}
     routing = model.get_metadata_routing()
+    requests = {method: getattr(routing, method).requests.items() for method in ROUTED_METHODS}
     return {
-        method: {
-            name: request
-            for name, request in getattr(routing, method).requests.items()
-            if request is not None
-        }
-        for method in ROUTED_METHODS
+        method: {name: how for name, how in asked if how is not None} for method, asked in requests.items()
     }
 
 
@@ -172,9 +168,7 @@ def _request_metadata(model: Estimator, requests: Fields) -> None:
     for method in ROUTED_METHODS:
         if asked := requests.optional(method, RECORD):
             setter = f"set_{method}_request"
-            require(
-                hasattr(model, setter) and all(map(REQUEST.accepts, asked.values())),
-                f"{method} takes no such metadata",
-            )
+            is_possible = hasattr(model, setter) and all(map(REQUEST.accepts, asked.values()))
+            require(is_possible, f"{method} takes no such metadata")
             with config_context(enable_metadata_routing=True):
                 getattr(model, setter)(**asked)

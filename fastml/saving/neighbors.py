@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastml.inputs import read_features
+from fastml.inputs import Features, read_features
 from fastml.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from fastml.neighbors.classifier import Labels, label_attributes
-from fastml.neighbors.index import Index
 from fastml.neighbors.regressor import Values
 from fastml.parameters import NONE
 from fastml.saving.fields import (
@@ -32,7 +31,7 @@ MOST_SPARSE_COLUMNS = 1 << 26  # empty ones take no room in the file, but do in 
 
 
 def describe(model: Any) -> dict[str, Any]:
-    if not isinstance(model.index_, Index):
+    if hasattr(model, "_chunks_"):
         raise TypeError("it was fitted on a Dask collection, which it goes on reading and does not hold")
     X = model.index_.X
     fitted = {"metric": model.effective_metric_, "metric_params": model.effective_metric_params_}
@@ -62,14 +61,21 @@ def restore(model: Any, fields: Fields, n_features: int) -> dict[str, Any]:
         attributes = restore_targets(fields, features.n_rows)
         attributes["n_neighbors_"] = fields.take("n_neighbors", count(1) | NONE)
         attributes |= present(cv_results_=fields.optional("cv_results", CV_RESULTS))
+    k = attributes.get("n_neighbors_", model.n_neighbors)
+    return attributes | _open_index(model, features, k, fields)
 
-    # The parameters may have been set since the fit, which leaves its metric as it was.
-    as_fitted = copy.copy(model)
-    as_fitted.set_params(
-        metric=fields.take("metric", TEXT), metric_params=fields.take("metric_params", RECORD), p=None
+
+def _open_index(model: Any, features: Features, k: int | None, fields: Fields) -> dict[str, Any]:
+    """Under the fit's metric, whatever the parameters have become. Even a tree waits until it is needed."""
+    metric, metric_params = fields.take("metric", TEXT), fields.take("metric_params", RECORD)
+    as_fitted = copy.copy(model).set_params(
+        metric=metric, metric_params=metric_params, p=None, algorithm="brute"
     )
     as_fitted._check_parameters()
-    return attributes | as_fitted._fit_index(features, attributes.get("n_neighbors_", model.n_neighbors))
+    attributes = as_fitted._fit_index(features, k)
+    index = attributes["index_"]
+    index.plan = index.plan and index.plan._replace(algorithm=model.algorithm)
+    return attributes
 
 
 def _restore_sparse_rows(fields: Fields, n_features: int) -> sparse.csr_array:
@@ -82,15 +88,12 @@ def _restore_sparse_rows(fields: Fields, n_features: int) -> sparse.csr_array:
 
 
 def _restore_labels(fields: Fields, n_rows: int) -> dict[str, Any]:
-    classes, codes = (
-        fields.take("classes", list_of(CLASSES)),
-        fields.take("labels", list_of(array(np.int32, n_rows))),
-    )
+    classes = fields.take("classes", list_of(CLASSES))
+    codes = fields.take("labels", list_of(array(np.int32, n_rows)))
     require(len(codes) == len(classes), "fitted.classes and fitted.labels must have an array for each output")
     labels = list(map(Labels, classes, codes))
-    require(
-        all(within(each.codes, 0, len(each.classes)) for each in labels), "a label is not one of the classes"
-    )
+    are_classes = all(within(output.codes, 0, len(output.classes)) for output in labels)
+    require(are_classes, "a label is not one of the classes")
     return label_attributes(labels)
 
 

@@ -12,7 +12,7 @@ from fastml.neural_network.stochastic import Progress
 from fastml.parameters import one_of
 from fastml.saving.fields import CLASSES, CURVE, FLAG, FLOAT, FLOATS, Fields, array, count, list_of, require
 
-MOST_LAYERS = 1000  # the longest tuple that numba takes
+MOST_LAYERS = 256  # prediction is compiled for the number of layers, at a cost that grows with it
 MOST_RATE_CUTS = 441  # any more would divide the rate by more than the largest float
 MOMENTS = "first_moment", "second_moment"
 

@@ -83,10 +83,8 @@ def _join_generator(key: np.ndarray, position: int, has_normal: int, normal: flo
 
 def _split_splitter(splitter: Any) -> list:
     held = vars(splitter).get("cvargs", {}) | vars(splitter)  # a repeated splitter keeps n_splits apart
-    return [
-        type(splitter).__name__,
-        {name: held[name] for name in inspect.signature(type(splitter)).parameters},
-    ]
+    arguments = {name: held[name] for name in inspect.signature(type(splitter)).parameters}
+    return [type(splitter).__name__, arguments]
 
 
 def _join_splitter(name: str, arguments: dict) -> Any:
@@ -125,8 +123,8 @@ FORMS = {
     "$splitter": Form(_split_splitter, [str, dict], _join_splitter),
 }
 TAG_OF_TYPE = {
-    **{kind: f"${kind.__name__.lower()}" for kind in (float, int, bytes, Decimal, UUID)},
-    **{kind: f"${kind.__name__}" for kind in (date, time, datetime, timedelta)},
+    kind: f"${kind.__name__.lower()}"
+    for kind in (float, int, bytes, Decimal, UUID, date, time, datetime, timedelta)
 }
 
 

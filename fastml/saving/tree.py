@@ -32,12 +32,10 @@ NODE_ARRAYS = {
 
 
 def describe(model: Any) -> dict[str, Any]:
-    nodes, categories = model.tree_.nodes, model.categories_
+    nodes, categories = model.tree_.nodes, model.categories_ or []
     fitted = {
-        "is_categorical": np.zeros(model.n_features_in_, bool)
-        if categories is None
-        else model.is_categorical_,
-        "categories": [levels for levels in categories or [] if levels is not None],
+        "is_categorical": model.is_categorical_ if categories else np.zeros(model.n_features_in_, bool),
+        "categories": [levels for levels in categories if levels is not None],
         "nodes": {name: getattr(nodes, name) for name in [*NODE_ARRAYS, "gap"]},
         "routes": {"bounds": nodes.route_bounds, "category": nodes.route_level, "child": nodes.route_child},
     }

@@ -100,7 +100,7 @@ RECIPES = {
     "network": Recipe(f.MLPClassifier(**SMALL | {"random_state": np.random.RandomState(1)}), FRAME, THREE),
     "network_multilabel": Recipe(f.MLPClassifier(**SMALL, solver="sgd"), X, (PAIRS > 0).astype(int)),
     "network_validated": Recipe(f.MLPClassifier(**SMALL, early_stopping=True, warm_start=True), X, TWO),
-    "network_regressor": Recipe(f.MLPRegressor(**SMALL, dropout=0.2), X.astype(np.float32), PAIRS),
+    "network_regressor": Recipe(f.MLPRegressor(**SMALL), X.astype(np.float32), PAIRS),
     "network_lbfgs": Recipe(f.MLPRegressor(**SMALL, solver="lbfgs"), X, NUMBERS),
     "tree": Recipe(f.DecisionTreeClassifier(), MIXED, THREE),
     "tree_multiway": Recipe(f.DecisionTreeClassifier(categorical_split="multiway"), MIXED, TWO),

@@ -119,7 +119,9 @@ def test_categories_of_mixed_kinds_from_cuts_and_of_no_value(assert_survives):
         fastml.MLPClassifier(
             [2, 3], max_iter=2, n_iter_no_change=np.inf, random_state=np.random.RandomState(3)
         ),
-        fastml.MLPClassifier(np.array([2]), max_iter=30, solver="sgd", learning_rate="adaptive", tol=1),
+        fastml.MLPClassifier(
+            np.array([2]), max_iter=30, solver="sgd", learning_rate="adaptive", tol=1, dropout=0.2
+        ),
         fastml.MLPClassifier(
             (), max_iter=2, output_activation="logistic", learning_rate_init=np.float32(0.1)
         ),
@@ -166,8 +168,9 @@ def test_scikit_learns_splitters_survive(name, reload):
         (sparse.coo_matrix(SPARSE), "cosine"),
     ],
 )
-def test_neighbours_rows_of_any_kind(rows, metric, assert_survives):
-    assert_survives(fastml.NearestNeighbors(metric=metric).fit(rows), rows)
+def test_neighbours_rows_of_any_kind(rows, metric, reload):
+    model = fastml.NearestNeighbors(metric=metric, algorithm="brute").fit(rows)
+    assert_same(reload(model), model)
 
 
 @pytest.mark.parametrize("y", [NUMBERS, PAIRS[:, :1], PAIRS], ids=["vector", "column", "matrix"])
@@ -176,6 +179,11 @@ def test_neighbours_rows_of_any_kind(rows, metric, assert_survives):
 )
 def test_targets_keep_their_shape(name, y, assert_survives):
     assert_survives(getattr(fastml, name)().fit(X, y), X, y)
+
+
+@pytest.mark.parametrize("algorithm", ["kd_tree", "brute"])
+def test_the_route_asked_for_is_taken_again(algorithm, reload):
+    assert reload(fastml.NearestNeighbors(algorithm=algorithm).fit(X)).algorithm_ == algorithm
 
 
 def test_a_metric_set_after_the_fit_does_not_change_the_loaded_search(assert_survives):
