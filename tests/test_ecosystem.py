@@ -30,7 +30,6 @@ from sklearn.utils.validation import has_fit_parameter
 
 import fastml
 from tests.estimators import ESTIMATORS
-from tests.estimators import ESTIMATORS
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 

@@ -172,6 +172,8 @@ def answers(model, X, y):
 
 def assert_same(ours, theirs, place="model"):
     """Equal to the bit and of one type, all the way down, private state included."""
+    if place.endswith("._progress.moments"):  # a network keeps these packed until they are read
+        ours, theirs = list(ours), list(theirs)
     is_alike = any(isinstance(ours, kind) and isinstance(theirs, kind) for kind in (float, np.ndarray))
     assert is_alike or type(ours) is type(theirs), place
     if isinstance(ours, np.ndarray) and ours.dtype != object:
