@@ -1,16 +1,18 @@
 """What every tree estimator shares: reading rows, walking them down, and predicting classes."""
 
-from collections.abc import Sized
-from typing import Any
+from collections.abc import Callable, Sequence, Sized
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags, metadata_routing
 
 from fastml.base import Estimator
-from fastml.inputs import encode_labels, read_target, read_weights, weigh_classes
+from fastml.inputs import encode_labels, read_target, read_weights
+from fastml.inputs.targets import class_factors, require_some_weight
 from fastml.parameters import NONE, Rule, one_of
+from fastml.queries import ClassifierMixin, lazy_on_chunks
 from fastml.tree.nodes import to_bounds
 from fastml.tree.problem import Sample
 from fastml.tree.structure import Tree
@@ -36,6 +38,7 @@ class TreeEstimator(Estimator):
     categories_: Categories | None
     n_outputs_: int
 
+    @lazy_on_chunks
     def apply(self, X: Any, check_input: bool = True) -> np.ndarray:
         """Return the node at which each row ends, as an array of shape (n_samples,)."""
         table = self._read_rows(X)
@@ -43,8 +46,8 @@ class TreeEstimator(Estimator):
 
     def decision_path(self, X: Any, check_input: bool = True) -> sparse.csr_matrix:
         """Return a CSR matrix of shape (n_samples, n_nodes), with a 1 where a row passes through a node."""
-        reached = self.apply(X)
-        return self.tree_.paths_to(reached)
+        table = self._read_rows(X)
+        return self.tree_.paths_to(self.tree_.walk(table, self.n_jobs))
 
     def get_depth(self) -> int:
         """Return the number of tests on the longest path."""
@@ -81,6 +84,7 @@ class TreeClassifier(ClassifierMixin, TreeEstimator):
     classes_: Any
     n_classes_: Any
 
+    @lazy_on_chunks
     def predict(self, X: Any, check_input: bool = True) -> np.ndarray:
         """Return each row's most probable class, the first of equals; a column an output if several."""
         reached = self.apply(X)
@@ -89,17 +93,57 @@ class TreeClassifier(ClassifierMixin, TreeEstimator):
         pairs = zip(self.classes_, self.tree_.majority, strict=True)
         return np.column_stack([classes.take(majority.take(reached)) for classes, majority in pairs])
 
+    @lazy_on_chunks
     def predict_proba(self, X: Any, check_input: bool = True) -> Any:
         """Return class shares of shape (n_samples, n_classes); a list of them for several outputs."""
         table = self._read_rows(X)
         shares = self.tree_.shares(table, self.n_jobs)
         return shares if self.n_outputs_ == 1 else np.hsplit(shares, self.n_classes_.cumsum()[:-1])
 
+    @lazy_on_chunks
     def predict_log_proba(self, X: Any) -> Any:
         """Return the logarithms of `predict_proba`: -inf for a class with no share."""
         shares = self.predict_proba(X)
         with np.errstate(divide="ignore"):
             return np.log(shares) if self.n_outputs_ == 1 else [np.log(output) for output in shares]
+
+
+class Labelling(NamedTuple):
+    """For each output its classes, and what `class_weight` makes of them: their factors, or None."""
+
+    classes: list[np.ndarray]
+    factors: list[np.ndarray | None]
+
+    @classmethod
+    def of(
+        cls, classes: Sequence[np.ndarray], class_weight: Any, count: Callable[[int], np.ndarray]
+    ) -> "Labelling":
+        """`count(output)` gives the rows in each class of an output."""
+        factors = [
+            None if wanted is None else class_factors(wanted, classes[output], partial(count, output))
+            for output, wanted in enumerate(_for_each_output(class_weight, len(classes)))
+        ]
+        return cls(list(classes), factors)
+
+    @property
+    def n_classes(self) -> np.ndarray:
+        return np.array([*map(len, self.classes)])
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        if len(self.classes) == 1:
+            return {"classes_": self.classes[0], "n_classes_": len(self.classes[0])}
+        return {"classes_": self.classes, "n_classes_": self.n_classes}
+
+    def make_sample(self, table: Table, codes: np.ndarray, weights: np.ndarray | None) -> Sample:
+        """`codes` has each row's position among the classes of each output."""
+        slots, n_classes = np.ascontiguousarray(codes).reshape(table.n_rows, -1), self.n_classes
+        for factors, column in zip(self.factors, slots.T, strict=True):
+            if factors is not None:
+                weights = factors[column] if weights is None else factors[column] * weights
+        if len(n_classes) > 1:
+            slots = slots + to_bounds(n_classes)[:-1].astype(np.int32)
+        return Sample(table, slots, weights, n_classes)
 
 
 def read_labels(
@@ -109,16 +153,11 @@ def read_labels(
     outputs = read_target(y, table.n_rows, several).reshape(table.n_rows, -1).T
     classes, codes = zip(*map(encode_labels, outputs), strict=True)
     weights = read_weights(sample_weight, table.n_rows)
-    for output in zip(_for_each_output(class_weight, len(outputs)), classes, codes, strict=True):
-        if (factors := weigh_classes(*output, None)) is not None:
-            weights = read_weights(factors if weights is None else weights * factors, table.n_rows)
-
-    n_classes = np.array([len(labels) for labels in classes])
-    if len(outputs) == 1:
-        sample = Sample(table, codes[0][:, None], weights, n_classes)
-        return sample, {"classes_": classes[0], "n_classes_": len(classes[0])}
-    slots = np.column_stack(codes) + to_bounds(n_classes)[:-1].astype(np.int32)
-    return Sample(table, slots, weights, n_classes), {"classes_": list(classes), "n_classes_": n_classes}
+    labelling = Labelling.of(classes, class_weight, lambda output: np.bincount(codes[output]))
+    sample = labelling.make_sample(table, codes[0] if len(codes) == 1 else np.column_stack(codes), weights)
+    if class_weight is not None:
+        require_some_weight(sample.total_weight)
+    return sample, labelling.attributes
 
 
 def _for_each_output(class_weight: Any, n_outputs: int) -> list:

@@ -8,8 +8,10 @@ import numpy as np
 from fastml.kernels.tree.structure import subtree_sums
 from fastml.kernels.tree.walk import CASE, ErrorPruner
 from fastml.parameters import BOOLEAN, N_JOBS, integer, number
+from fastml.queries import lazy_on_chunks
 from fastml.tree.base import CATEGORICAL_FEATURES, TreeClassifier, read_labels
 from fastml.tree.growth import grow
+from fastml.tree.holding import must_be_held
 from fastml.tree.nodes import NONE, Nodes, Records, assemble
 from fastml.tree.problem import Limits, Plan, Sample
 from fastml.tree.pruning import cut_below
@@ -104,8 +106,9 @@ class C45Classifier(TreeClassifier):
         sample_weight : array-like of shape (n_samples,), default=None
         """
         self._check_parameters()
-        table = read_table(X, self.categorical_features)
-        sample, fitted = read_labels(table, y, sample_weight, None, several=False)
+        with must_be_held(X):
+            table = read_table(X, self.categorical_features)
+            sample, fitted = read_labels(table, y, sample_weight, None, several=False)
         sample = _as_cases(sample)
         limits = Limits(table.n_columns, min_weight_leaf=self.min_samples_leaf, multiway=True)
         nodes = _collapse(grow(sample, Plan("c4.5", limits, self.n_jobs)))
@@ -114,6 +117,7 @@ class C45Classifier(TreeClassifier):
             nodes = self._prune(nodes, sample)
         return self._adopt_tree(table, Tree(nodes, table.n_columns, sample.n_classes), **fitted)
 
+    @lazy_on_chunks
     def predict(self, X: Any, check_input: bool = True) -> np.ndarray:
         """Return each row's most probable class, the first of equals."""
         table = self._read_rows(X)
@@ -142,7 +146,7 @@ class C45Classifier(TreeClassifier):
         records = Records(*pruner.take_records())
         origins = records.tests["row_below"]  # here, the node of the grown tree that had the test
         return assemble(
-            records, np.column_stack([nodes.threshold, nodes.gap])[origins], table, fractional=True
+            records, np.column_stack([nodes.threshold, nodes.gap])[origins], table.cells, fractional=True
         )
 
 

@@ -11,10 +11,17 @@ from sklearn.base import is_classifier
 from sklearn.model_selection import check_cv
 from sklearn.utils import Bunch, Tags, check_random_state, metadata_routing
 
+from fastml.backends.opening import Opened, TargetKind
+from fastml.backends.threads import count_threads
+from fastml.inputs import is_chunked
 from fastml.parameters import N_JOBS, NONE, SEED, Rule, integer, number, one_of
 from fastml.tree import pruning
 from fastml.tree.base import CATEGORICAL_FEATURES, SEQUENCE, TreeEstimator
+from fastml.tree.binned.bins import MOST_BINS
+from fastml.tree.binned.growth import grow_binned
+from fastml.tree.binned.samples import ChunkedSample, cut_into_chunks, is_oversized, open_tables
 from fastml.tree.growth import grow
+from fastml.tree.holding import must_be_held
 from fastml.tree.problem import MOST_ROWS, Limits, Plan, Sample
 from fastml.tree.structure import Tree
 from fastml.tree.tables import Table, read_table
@@ -30,6 +37,10 @@ def _gives_splits(value: Any) -> bool:
     return not isinstance(value, str) and (hasattr(value, "split") or np.iterable(value))
 
 
+BIN_COUNT = Rule(
+    lambda value: isinstance(value, Integral) and 2 <= int(value) <= MOST_BINS,
+    f"an int in the range [2, {MOST_BINS}]",
+)
 SYNONYMS = {"log_loss": "entropy", "friedman_mse": "squared_error"}
 RULES = {
     "splitter": one_of("best", "random"),
@@ -47,6 +58,7 @@ RULES = {
     "categorical_split": one_of("binary", "multiway"),
     "category_penalty": number(0),
     "cv": NONE | integer(2) | Rule(_gives_splits, "a splitter or an iterable of splits"),
+    "max_bins": NONE | BIN_COUNT,
     "n_jobs": N_JOBS,
 }
 
@@ -82,6 +94,10 @@ PARAMETERS = """splitter : {"best", "random"}, default="best"
         one category gains by chance. With 0, columns of many rare categories win splits by luck.
     cv : int, cross-validation splitter or iterable, default=None
         The folds for `ccp_alpha="cv"`, as scikit-learn takes them. None is five.
+    max_bins : int, default=None
+        If given, each numeric column is divided into at most this many bins, and only thresholds between
+        bins are tried. That is faster on large tables, and lets X be larger than memory or a Dask
+        collection. The tree is still the exact one if no column has more values than this.
     n_jobs : int, default=None
         Threads; None is every core. The tree is the same on any number."""
 
@@ -122,7 +138,9 @@ class CartEstimator(TreeEstimator):
     categorical_split: str
     category_penalty: float
     cv: Any
+    max_bins: int | None
     _perfect_score: float
+    _target_kind: TargetKind
     ccp_alpha_: float
 
     def __init_subclass__(cls) -> None:
@@ -132,6 +150,10 @@ class CartEstimator(TreeEstimator):
 
     def _read_sample(self, table: Table, y: Any, sample_weight: Any) -> tuple[Sample, dict[str, Any]]:
         """The sample, and the fitted attributes that describe its target."""
+        raise NotImplementedError
+
+    def _open_sample(self, opened: Opened) -> tuple[ChunkedSample, dict[str, Any]]:
+        """The same, from chunks."""
         raise NotImplementedError
 
     def _losses(self, tree: Tree, nodes: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -145,7 +167,8 @@ class CartEstimator(TreeEstimator):
         Parameters
         ----------
         X : array-like, frame or sparse matrix of shape (n_samples, n_features)
-            Numbers and categories. Any value may be missing; none may be infinite.
+            Numbers and categories. Any value may be missing; none may be infinite. With `max_bins`, it may
+            be a Dask array or frame.
         y : array-like of shape (n_samples,) or (n_samples, n_outputs)
         sample_weight : array-like of shape (n_samples,), default=None
         check_input : bool, default=True
@@ -155,7 +178,7 @@ class CartEstimator(TreeEstimator):
         """
         sample, fitted = self._prepare(X, y, sample_weight)
         tree, alpha = self._grow(sample), self.ccp_alpha
-        if alpha == "cv":
+        if alpha == "cv" and isinstance(sample, Sample):
             folds = self._folds(sample, groups)
             alpha, fitted["cv_results_"] = pruning.cross_validate(tree, folds, self._perfect_score)
         fitted |= {"ccp_alpha_": alpha, "max_features_": self._count_features(sample.table.n_columns)}
@@ -181,11 +204,26 @@ class CartEstimator(TreeEstimator):
         alphas, impurities = pruning.pruning_path(self._grow(sample))
         return Bunch(ccp_alphas=alphas, impurities=impurities)
 
-    def _prepare(self, X: Any, y: Any, sample_weight: Any) -> tuple[Sample, dict[str, Any]]:
+    def _prepare(self, X: Any, y: Any, sample_weight: Any) -> tuple[Sample | ChunkedSample, dict[str, Any]]:
         self._check_parameters()
-        return self._read_sample(read_table(X, self.categorical_features), y, sample_weight)
+        if self.max_bins is None:
+            with must_be_held(X):
+                return self._read_sample(read_table(X, self.categorical_features), y, sample_weight)
+        for name, value in ("splitter", "random"), ("criterion", "absolute_error"):
+            if getattr(self, name) == value:
+                raise ValueError(f"{name}={value!r} needs each node's own values, so max_bins must be None.")
+        if not (is_chunked(X) or is_oversized(X)):
+            return self._read_sample(read_table(X, self.categorical_features), y, sample_weight)
+        if self.ccp_alpha == "cv":
+            raise ValueError(
+                "ccp_alpha='cv' needs X in memory. Fit without it, then score prune(alpha) on other rows."
+            )
+        threads = count_threads(self.n_jobs)
+        return self._open_sample(
+            open_tables(X, y, sample_weight, self.categorical_features, threads, self._target_kind)
+        )
 
-    def _grow(self, sample: Sample, n_rows: int | None = None) -> Tree:
+    def _grow(self, sample: Sample | ChunkedSample, n_rows: int | None = None) -> Tree:
         """`n_rows` is what fractional limits are shares of, if not of all rows."""
         n_columns, total_weight = sample.table.n_columns, sample.total_weight
         all_rows = n_rows or sample.table.n_rows
@@ -208,7 +246,11 @@ class CartEstimator(TreeEstimator):
         seed = int(check_random_state(self.random_state).randint(2**31 - 1)) if is_random else 0
         criterion = SYNONYMS.get(self.criterion, self.criterion)
         plan = Plan(criterion, limits, self.n_jobs, self.max_leaf_nodes, self._directions(sample), seed)
-        return Tree(grow(sample, plan), n_columns, sample.n_classes)
+        if isinstance(sample, Sample):
+            if self.max_bins is None or (sample.table.n_rows <= self.max_bins and not sample.table.is_sparse):
+                return Tree(grow(sample, plan), n_columns, sample.n_classes)
+            sample = cut_into_chunks(sample, count_threads(self.n_jobs))
+        return Tree(grow_binned(sample, plan, int(self.max_bins or 0)), n_columns, sample.n_classes)
 
     def _count_features(self, n_columns: int) -> int:
         wanted = n_columns if self.max_features is None else self.max_features
@@ -216,7 +258,7 @@ class CartEstimator(TreeEstimator):
             return max(1, int(math.sqrt(n_columns) if wanted == "sqrt" else math.log2(n_columns)))
         return int(wanted) if isinstance(wanted, Integral) else max(1, int(wanted * n_columns))
 
-    def _directions(self, sample: Sample) -> np.ndarray | None:
+    def _directions(self, sample: Sample | ChunkedSample) -> np.ndarray | None:
         if self.monotonic_cst is None:
             return None
         directions, table = np.asarray(self.monotonic_cst), sample.table
@@ -255,5 +297,5 @@ class CartEstimator(TreeEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
+        tags.target_tags.multi_output, tags.input_tags.sparse = True, self.max_bins is None
         return tags

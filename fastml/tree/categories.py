@@ -61,7 +61,7 @@ def encode(column: Column, position: int, levels: np.ndarray | None = None) -> t
     except TypeError as error:
         raise TypeError(f"Column {name!r} of X holds values that cannot be categories: {error}.") from None
     if levels is None:
-        levels = np.fromiter(_sort(list(present)), object, len(present))
+        levels = _sort_levels(present)
     code_of = _look_up(present, levels)
     if unseen := [value for value in present if value not in code_of]:
         _refuse_respelt(unseen, levels, name)
@@ -69,6 +69,21 @@ def encode(column: Column, position: int, levels: np.ndarray | None = None) -> t
     codes = [code_of.get(value, np.nan) for value in distinct]
     dtype = np.float32 if len(levels) < WHOLE_IN_FLOAT32 else np.float64
     return levels, np.array([*codes, np.nan], dtype).take(picks)
+
+
+def merge_levels(first: np.ndarray | None, second: np.ndarray | None) -> np.ndarray | None:
+    """The levels of a column in two chunks. None is a chunk in which it holds no words."""
+    if first is None or second is None:
+        return second if first is None else first
+    return _sort_levels(dict.fromkeys([*first, *second]))
+
+
+def recode(column: np.ndarray, position: int, own: np.ndarray | None, levels: np.ndarray) -> np.ndarray:
+    """Positions in `levels`, from positions in a chunk's `own` levels or, if it has none, from numbers."""
+    if own is None:
+        return encode(column, position, levels)[1]
+    codes = encode(np.append(own, np.nan), position, levels)[1]
+    return codes.take(np.where(np.isnan(column), len(own), column).astype(np.intp))
 
 
 def _look_up(values: Collection, levels: np.ndarray) -> dict[Any, int]:
@@ -82,13 +97,14 @@ def _look_up(values: Collection, levels: np.ndarray) -> dict[Any, int]:
     return dict(zip(levels.tolist(), range(len(levels)), strict=True))
 
 
-def _sort(values: list) -> list:
+def _sort_levels(values: Collection) -> np.ndarray:
     """By value. If they cannot all be compared: the numbers first, then the rest as text."""
     try:
-        return sorted(values)
+        ordered = sorted(values)
     except TypeError:
-        numbers = sorted(value for value in values if isinstance(value, Real))
-        return numbers + sorted((value for value in values if not isinstance(value, Real)), key=str)
+        ordered = sorted(value for value in values if isinstance(value, Real))
+        ordered += sorted((value for value in values if not isinstance(value, Real)), key=str)
+    return np.fromiter(ordered, object, len(ordered))
 
 
 def _refuse_respelt(unseen: list, levels: np.ndarray, name: object) -> None:

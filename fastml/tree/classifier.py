@@ -1,12 +1,16 @@
 """CART and ID3 for classes."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.utils import Tags
 
+from fastml.backends.opening import Opened
+from fastml.backends.rows import Rows
 from fastml.parameters import NONE, instance_of, one_of
-from fastml.tree.base import TreeClassifier, read_labels
+from fastml.tree.base import Labelling, TreeClassifier, read_labels
+from fastml.tree.binned.samples import ChunkedSample, open_sample
 from fastml.tree.cart import RULES, CartEstimator
 from fastml.tree.nodes import to_bounds
 from fastml.tree.problem import Sample
@@ -48,6 +52,7 @@ class DecisionTreeClassifier(TreeClassifier, CartEstimator):
         "class_weight": NONE | one_of("balanced") | instance_of((dict, list), "a dict or a list of dicts"),
     }
     _perfect_score = 1
+    _target_kind = "labels"
 
     def __init__(
         self,
@@ -69,6 +74,7 @@ class DecisionTreeClassifier(TreeClassifier, CartEstimator):
         categorical_split: str = "binary",
         category_penalty: float = 2.0,
         cv: Any = None,
+        max_bins: int | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self.criterion = criterion
@@ -88,10 +94,20 @@ class DecisionTreeClassifier(TreeClassifier, CartEstimator):
         self.categorical_split = categorical_split
         self.category_penalty = category_penalty
         self.cv = cv
+        self.max_bins = max_bins
         self.n_jobs = n_jobs
 
     def _read_sample(self, table: Table, y: Any, sample_weight: Any) -> tuple[Sample, dict[str, Any]]:
         return read_labels(table, y, sample_weight, self.class_weight, several=True)
+
+    def _open_sample(self, opened: Opened) -> tuple[ChunkedSample, dict[str, Any]]:
+        classes = opened.targets.classes
+
+        def count(output: int) -> np.ndarray:
+            return opened.rows.chunks.total(partial(_count_classes, output, len(classes[output])), np.add)
+
+        labelling = Labelling.of(classes, self.class_weight, count)
+        return open_sample(opened, labelling.n_classes, labelling.make_sample), labelling.attributes
 
     def _losses(self, tree: Tree, nodes: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return (tree.majority.T[nodes] + to_bounds(tree.n_classes)[:-1] != targets).any(axis=1)
@@ -100,3 +116,8 @@ class DecisionTreeClassifier(TreeClassifier, CartEstimator):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
+
+
+def _count_classes(output: int, n_classes: int, rows: Rows) -> np.ndarray:
+    codes = np.asarray(rows.alongside[0]).reshape(rows.features.n_rows, -1)
+    return np.bincount(codes[:, output], minlength=n_classes)

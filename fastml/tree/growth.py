@@ -6,15 +6,30 @@ import itertools
 import math
 import threading
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
 from fastml.backends.threads import count_threads
-from fastml.kernels.tree.growth import FEWEST_SHARED_ROWS, Grower, OpenNode, join_records
+from fastml.kernels.tree.growth import COMMON, FEWEST_SHARED_ROWS, Grower, OpenNode, Stem, join_records
 from fastml.kernels.tree.structure import preorder
 from fastml.tree.crew import Crew
-from fastml.tree.nodes import Nodes, Records, assemble, place_thresholds, to_bounds
-from fastml.tree.problem import Plan, Sample, list_rows, pose
+from fastml.tree.holding import must_be_held
+from fastml.tree.nodes import Cells, Nodes, Records, assemble, place_thresholds, to_bounds
+from fastml.tree.problem import (
+    Plan,
+    Problem,
+    Rows,
+    Sample,
+    Targets,
+    check_size,
+    list_weighted,
+    make_rows,
+    prepare_columns,
+    state_problem,
+)
+
+Node = TypeVar("Node")
 
 # Work is counted in items searched. One takes a nanosecond or two, and longer by these factors.
 SLOWNESS = {"absolute_error": 20, "poisson": 4}
@@ -28,29 +43,41 @@ SHORTEST_TURN, LONGEST_TURN = 1 << 15, 1 << 21
 def grow(sample: Sample, plan: Plan) -> Nodes:
     """Grow a tree until no leaf may be split."""
     table = sample.table
-    slowness = SLOWNESS.get(plan.criterion, 1) * len(sample.n_classes)
-    threads = count_threads(plan.n_jobs) if table.values.size * slowness >= CELLS_WORTH_A_THREAD else 1
-    writers, common_values = _grow_records(sample, plan, threads, slowness)
+    check_size(table.n_rows, sample.total_weight)
+    with must_be_held():
+        writers, common_values = _grow_records(sample, plan)
     records = Records(*join_records(writers))
+    columns = records.tests["column"]
+    below, above = (
+        np.where(rows == COMMON, common_values[columns], table.cells(np.maximum(rows, 0), columns))
+        for rows in (records.tests["row_below"], records.tests["row_above"])
+    )
     shares = _draw_shares(records, plan.seed) if plan.limits.random else 0.5
-    thresholds = place_thresholds(records.tests, table, common_values, shares)
+    cuts = place_thresholds(records.tests, below, above, shares)
+    del columns, below, above
+    return build_nodes(records, cuts, table.cells, plan, sample.n_classes)
+
+
+def build_nodes(records: Records, cuts: np.ndarray, cells: Cells, plan: Plan, n_classes: np.ndarray) -> Nodes:
     means = records.means[preorder(records.nodes)[0]] if len(records.means) else None
-    nodes = assemble(records, thresholds, table, fractional=plan.criterion == "c4.5")
-    return nodes if means is None else _with_means(nodes, means, int(sample.n_classes[0]))
+    nodes = assemble(records, cuts, cells, fractional=plan.criterion == "c4.5")
+    return nodes if means is None else _with_means(nodes, means, int(n_classes[0]))
 
 
-def _grow_records(sample: Sample, plan: Plan, threads: int, slowness: int) -> tuple[list, np.ndarray]:
+def _grow_records(sample: Sample, plan: Plan) -> tuple[list, np.ndarray]:
     """Return each thread's records and each column's common value. Working memory ends with this call."""
-    rows = list_rows(sample, plan.criterion)
-    problem = pose(sample, plan, rows.ids, threads)
-    schedule = Schedule(Crew(lambda number: Grower(problem, number), threads), slowness)
-    roots = schedule.crew.do(Grower.plant, rows, plan.seed)
-    if plan.max_leaf_nodes is None:
-        schedule.grow_fully(roots)
-    else:
-        schedule.grow_best_first(roots, plan.max_leaf_nodes)
-    growers = sorted(schedule.crew.hired.items())
-    return [grower.records for _, grower in growers], problem.columns["common_value"]
+    table, targets = sample.table, Targets(*sample[1:])
+    work = table.n_cells * _slowness(plan, len(sample.n_classes))
+    threads = count_threads(plan.n_jobs) if work >= CELLS_WORTH_A_THREAD else 1
+    ids = list_weighted(table.n_rows, sample.weights)
+    stock = prepare_columns(sample, plan, ids, threads)
+    schedule = Schedule(state_problem(targets, plan, table.n_levels, len(ids), stock, False), plan, threads)
+    schedule.grow(make_rows(ids, targets, plan.criterion), Stem(0, 0, plan.seed, -math.inf, math.inf))
+    return schedule.writers, stock.columns["common_value"]
+
+
+def _slowness(plan: Plan, n_outputs: int) -> int:
+    return SLOWNESS.get(plan.criterion, 1) * n_outputs
 
 
 def _draw_shares(records: Records, seed: int) -> np.ndarray:
@@ -68,40 +95,59 @@ def _with_means(nodes: Nodes, means: np.ndarray, n_classes: int) -> Nodes:
     )
 
 
+def split_best_first(
+    nodes: list[Node],
+    max_leaves: int,
+    search: Callable[[list[Node]], list[tuple[float, int] | None]],
+    split: Callable[[Node], list[Node]],
+) -> None:
+    """Always split the leaf that gains most, the oldest of equals, if its children are not too many.
+
+    `search` gives each node's gain and number of children, or None; `split` gives the open children.
+    """
+    waiting: list[tuple[float, int, int, Node]] = []
+    age, n_leaves = itertools.count(), 1
+    while n_leaves < max_leaves:
+        for node, outcome in zip(nodes, search(nodes), strict=True):
+            if outcome:
+                gain, n_children = outcome
+                heapq.heappush(waiting, (-gain, next(age), n_children, node))
+        if not waiting:
+            return
+        *_, n_children, best = heapq.heappop(waiting)
+        nodes = []
+        if n_leaves + n_children - 1 <= max_leaves:
+            n_leaves += n_children - 1
+            nodes = split(best)
+
+
 class Schedule:
     """Decides which thread takes which step. No such decision changes the tree."""
 
-    def __init__(self, crew: Crew[Grower], slowness: int) -> None:
-        self.crew, self.slowness = crew, slowness
+    def __init__(self, problem: Problem, plan: Plan, threads: int) -> None:
+        self.crew = Crew(lambda number: Grower(problem, number), threads)
+        self.max_leaves, self.slowness = plan.max_leaf_nodes, _slowness(plan, problem.targets.shape[1])
 
-    def grow_fully(self, nodes: list[OpenNode]) -> None:
+    @property
+    def writers(self) -> list:
+        return [grower.records for _, grower in sorted(self.crew.hired.items())]
+
+    def grow(self, rows: Rows, stem: Stem) -> None:
+        roots = self.crew.do(Grower.plant, rows, stem)
+        if self.max_leaves is None:
+            self._grow_fully(roots)
+        else:
+            split_best_first(roots, self.max_leaves, self._search, lambda node: self._split([node]))
+
+    def _grow_fully(self, nodes: list[OpenNode]) -> None:
         while nodes:
             least_work = WORTH_SHARING if len(nodes) < self.crew.threads else LONGEST_CALL
             shared = [node for node in nodes if self._is_shared(node, least_work)]
             nodes = [node for node in nodes if not self._is_shared(node, least_work)]
             if shared:
-                self._search(shared)
-                nodes += self._split([node for node in shared if self.crew.do(Grower.choose, node)])
+                nodes += self._split([*itertools.compress(shared, self._search(shared))])
             else:
                 self._grow_apart(nodes)
-
-    def grow_best_first(self, nodes: list[OpenNode], max_leaves: int) -> None:
-        """Always split the leaf that gains most, the oldest of equals, if its children are not too many."""
-        waiting: list[tuple[float, int, int, OpenNode]] = []
-        age, n_leaves = itertools.count(), 1
-        while n_leaves < max_leaves:
-            self._search(nodes)
-            for node in nodes:
-                if outcome := self.crew.do(Grower.choose, node):
-                    gain, n_children = outcome
-                    heapq.heappush(waiting, (-gain, next(age), n_children, node))
-            if not waiting:
-                return
-            *_, n_children, best = heapq.heappop(waiting)
-            nodes = []
-            if n_leaves + n_children - 1 <= max_leaves:
-                n_leaves += n_children - 1
-                nodes = self._split([best])
 
     def _grow_apart(self, nodes: list[OpenNode]) -> None:
         """Threads take turns at subtrees from `nodes`, putting back what is left, until one finds none."""
@@ -149,8 +195,9 @@ class Schedule:
             for arguments in ranges:
                 self.crew.do(step, *arguments)
 
-    def _search(self, nodes: list[OpenNode]) -> None:
+    def _search(self, nodes: list[OpenNode]) -> list[tuple[float, int] | None]:
         self._on_spans(Grower.search, nodes)
+        return [self.crew.do(Grower.choose, node) for node in nodes]
 
     def _split(self, nodes: list[OpenNode]) -> list[OpenNode]:
         """Make the chosen splits, and return the open children."""

@@ -1,15 +1,16 @@
 """The one node store, and its assembly from what the kernels wrote."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from fastml.kernels.tree.growth import COMMON, NO_VALUE
+from fastml.kernels.tree.growth import NO_VALUE
 from fastml.kernels.tree.structure import preorder
-from fastml.tree.tables import Table
 
 NONE = -1
+Cells = Callable[[np.ndarray, np.ndarray], np.ndarray]  # the values that records stand for, in these columns
 
 
 class Nodes(NamedTuple):
@@ -60,23 +61,21 @@ def owners(bounds: np.ndarray) -> np.ndarray:
     return np.arange(len(bounds) - 1).repeat(bounds[1:] - bounds[:-1])
 
 
-def place_thresholds(
-    tests: np.ndarray, table: Table, common_values: np.ndarray, shares: float | np.ndarray
-) -> np.ndarray:
-    """For each cut: a threshold these shares of the way from the value below to the one above, and those."""
-    columns = tests["column"]
-
-    def values_of(rows: np.ndarray) -> np.ndarray:
-        return np.where(rows == COMMON, common_values[columns], table.cells(np.maximum(rows, 0), columns))
-
-    below, above = values_of(tests["row_below"]), values_of(tests["row_above"])
+def point_between(below: np.ndarray, above: np.ndarray, shares: float | np.ndarray) -> np.ndarray:
+    """These shares of the way from `below` to `above`, and always short of the latter."""
     between = below * (1 - shares) + above * shares
-    is_inside = (below <= between) & (between < above)  # not if the two are adjacent floats
-    between = np.where(is_inside, between, below)
-    return np.array([np.where(tests["row_above"] == NO_VALUE, np.inf, between), below, above]).T
+    return np.where((below <= between) & (between < above), between, below)  # they may be adjacent floats
 
 
-def assemble(records: Records, cuts: np.ndarray, table: Table, fractional: bool) -> Nodes:
+def place_thresholds(
+    tests: np.ndarray, below: np.ndarray, above: np.ndarray, shares: float | np.ndarray
+) -> np.ndarray:
+    """A row for each test: a threshold between the values on either side of its cut, and those values."""
+    between = np.where(tests["row_above"] == NO_VALUE, np.inf, point_between(below, above, shares))
+    return np.array([between, below, above]).T
+
+
+def assemble(records: Records, cuts: np.ndarray, cells: Cells, fractional: bool) -> Nodes:
     """Put the records in preorder. `cuts` has each test's threshold, then its gap.
 
     What training did not settle goes to the heaviest child, the last of equals; in a `fractional` tree,
@@ -107,7 +106,7 @@ def assemble(records: Records, cuts: np.ndarray, table: Table, fractional: bool)
     is_learnt = tests["missing_branch"] >= 0
     missing_child = fallback.copy()
     missing_child[tested[is_learnt]] = children[(first_child + tests["missing_branch"])[is_learnt]]
-    levels = table.cells(routes["row"], tests["column"].repeat(n_routes)).astype(np.int32)
+    levels = cells(routes["row"], tests["column"].repeat(n_routes)).astype(np.int32)
     by_level = np.argsort(tested.repeat(n_routes).astype(np.int64) << 32 | levels)
     return Nodes(
         parent,

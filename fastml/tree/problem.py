@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml.kernels.tree.growth import CODES_A_COLUMN, COLUMN
+from fastml.tree.holding import require_room_to_sort
 from fastml.tree.nodes import to_bounds
 from fastml.tree.sorting import sort_columns
 from fastml.tree.tables import Table
@@ -41,17 +42,37 @@ class Plan(NamedTuple):
     seed: int = 0
 
 
-class Sample(NamedTuple):
-    """Training rows. `targets` has a column an output: float64 numbers, or int32 slots of classes."""
+class Targets(NamedTuple):
+    """`values` has a column an output: float64 numbers, or int32 slots of classes."""
 
-    table: Table
-    targets: np.ndarray
+    values: np.ndarray
     weights: np.ndarray | None
     n_classes: np.ndarray  # of each output; 1 for a number
 
     @property
     def total_weight(self) -> float:
-        return len(self.targets) if self.weights is None else float(self.weights.sum())
+        return len(self.values) if self.weights is None else float(self.weights.sum())
+
+
+class Sample(NamedTuple):
+    """Training rows: X, then the fields of `Targets`."""
+
+    table: Table
+    targets: np.ndarray
+    weights: np.ndarray | None
+    n_classes: np.ndarray
+
+    @property
+    def total_weight(self) -> float:
+        return Targets(*self[1:]).total_weight
+
+
+class Stock(NamedTuple):
+    """Where nodes get their columns from. See src/kernels/tree/items.pxi."""
+
+    columns: np.ndarray
+    items: np.ndarray | None
+    unsorted: np.ndarray | None  # X, where nodes sort what they need of it and there are no items
 
 
 class Problem(NamedTuple):
@@ -69,7 +90,9 @@ class Problem(NamedTuple):
     items: np.ndarray | None
     n_codes: int  # in all coded columns together
     largest_target: float  # in magnitude, if there are codes
-    unsorted: np.ndarray | None  # X, where nodes sort what they need of it and there are no items
+    unsorted: np.ndarray | None
+    is_counted: bool  # whether large nodes count their coded columns
+    is_binned: bool  # whether records name codes, not rows
 
 
 class Rows(NamedTuple):
@@ -83,20 +106,25 @@ class Rows(NamedTuple):
     amounts: np.ndarray | None
 
 
-def list_rows(sample: Sample, criterion: str) -> Rows:
-    """The root's rows: all but those of no weight."""
-    if len(sample.targets) > MOST_ROWS:
-        raise ValueError(f"A tree takes at most {MOST_ROWS:,} rows, but X has {len(sample.targets):,}.")
-    if sample.total_weight > LARGEST_WEIGHT:
+def check_size(n_rows: int, total_weight: float) -> None:
+    if n_rows > MOST_ROWS:
+        raise ValueError(f"A tree takes at most {MOST_ROWS:,} rows, but X has {n_rows:,}.")
+    if total_weight > LARGEST_WEIGHT:
         raise ValueError(f"The weights add up to more than {LARGEST_WEIGHT:g}. Scale sample_weight down.")
-    if sample.weights is None:
-        ids = np.arange(len(sample.targets), dtype=np.int32)
-        weights = np.ones(len(ids)) if criterion == "c4.5" else None
+
+
+def list_weighted(n_rows: int, weights: np.ndarray | None) -> np.ndarray:
+    """The ids of a root's rows: all but those of no weight."""
+    return np.arange(n_rows, dtype=np.int32) if weights is None else np.flatnonzero(weights).astype(np.int32)
+
+
+def make_rows(ids: np.ndarray, targets: Targets, criterion: str) -> Rows:
+    if targets.weights is not None:
+        weights = targets.weights[ids]
     else:
-        ids = np.flatnonzero(sample.weights).astype(np.int32)
-        weights = sample.weights[ids]
-    shape = len(ids), len(sample.n_classes)
-    is_number = sample.targets.dtype == np.float64
+        weights = np.ones(len(ids)) if criterion == "c4.5" else None
+    shape = len(ids), len(targets.n_classes)
+    is_number = targets.values.dtype == np.float64
     return Rows(
         ids,
         moves=np.empty(len(ids), np.uint32),
@@ -116,38 +144,50 @@ def _tabulate_xlogx(criterion: str, n_rows: int, total_weight: float) -> np.ndar
     return counts
 
 
-def pose(sample: Sample, plan: Plan, ids: np.ndarray, threads: int) -> Problem:
-    """Prepare the columns of the rows `ids`, and gather all else that the kernels read."""
-    table, total_weight = sample.table, sample.total_weight
-    items = unsorted = None
+def prepare_columns(sample: Sample, plan: Plan, ids: np.ndarray, threads: int) -> Stock:
+    """Sort or code the columns of the rows `ids`, unless nodes will sort what they need."""
+    table = sample.table
     if table.n_columns >= COLUMNS_A_DRAW * plan.limits.max_features and not table.is_sparse:
         table.require_finite(allow_nan=True)
-        columns, unsorted = np.zeros(table.n_columns, COLUMN), table.kernel_rows()
+        columns = np.zeros(table.n_columns, COLUMN)
         columns["count"] = 1  # not known to be constant
-    else:
-        columns, items = sort_columns(table, ids, _most_codes(sample, plan), threads)
-    code_bounds = to_bounds(columns["n_codes"])
-    columns["first_code"] = code_bounds[:-1]
-    return Problem(
-        criterion=plan.criterion,
-        limits=plan.limits,
-        targets=sample.targets,
-        n_slots=int(sample.n_classes.sum()),
-        total_weight=total_weight,
-        xlogx=_tabulate_xlogx(plan.criterion, len(ids), total_weight),
-        directions=np.zeros(table.n_columns, np.int8) if plan.directions is None else plan.directions,
-        n_levels=table.n_levels,
-        columns=columns,
-        items=items,
-        n_codes=int(code_bounds[-1]),
-        largest_target=float(np.abs(sample.targets).max()) if code_bounds[-1] else 0,
-        unsorted=unsorted,
+        return Stock(columns, None, table.kernel_rows())
+    most_codes = 0
+    if table.n_rows >= FEWEST_CODED_ROWS and is_counted(plan, sample.n_classes, sample.weights is not None):
+        most_codes = min(CODES_A_COLUMN, table.n_rows // (ROWS_A_CELL * int(sample.n_classes[0])))
+    require_room_to_sort(table, may_code=most_codes > 0)
+    return Stock(*sort_columns(table, ids, most_codes, threads), None)
+
+
+def is_counted(plan: Plan, n_classes: np.ndarray, is_weighted: bool) -> bool:
+    """Whether src/kernels/tree/histograms.pxi serves this growth."""
+    return (
+        plan.criterion in COUNTED_CRITERIA and len(n_classes) == 1 and not (is_weighted or plan.limits.random)
     )
 
 
-def _most_codes(sample: Sample, plan: Plan) -> int:
-    """How many distinct values a column may have and be counted. See src/kernels/tree/histograms.pxi."""
-    is_plain = sample.weights is None and len(sample.n_classes) == 1 and not plan.limits.random
-    if not is_plain or plan.criterion not in COUNTED_CRITERIA or sample.table.n_rows < FEWEST_CODED_ROWS:
-        return 0
-    return min(CODES_A_COLUMN, sample.table.n_rows // (ROWS_A_CELL * int(sample.n_classes[0])))
+def state_problem(
+    targets: Targets, plan: Plan, n_levels: np.ndarray, n_rows: int, stock: Stock, is_binned: bool
+) -> Problem:
+    """Gather all that the kernels read, for nodes of up to `n_rows`."""
+    columns, total_weight = stock.columns, targets.total_weight
+    n_codes = int(columns["n_codes"].sum())
+    if n_codes:
+        columns["first_code"] = to_bounds(columns["n_codes"])[:-1]
+    return Problem(
+        criterion=plan.criterion,
+        limits=plan.limits,
+        targets=targets.values,
+        n_slots=int(targets.n_classes.sum()),
+        total_weight=total_weight,
+        xlogx=_tabulate_xlogx(plan.criterion, n_rows, total_weight),
+        directions=np.zeros(len(columns), np.int8) if plan.directions is None else plan.directions,
+        n_levels=n_levels,
+        columns=columns,
+        items=stock.items,
+        n_codes=n_codes,
+        largest_target=float(np.abs(targets.values).max(initial=0)) if n_codes else 0,
+        unsorted=stock.unsorted,
+        is_counted=is_counted(plan, targets.n_classes, targets.weights is not None),
+        is_binned=is_binned,
+    )

@@ -1,12 +1,17 @@
 """CART for numbers."""
 
+import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.base import RegressorMixin
 
+from fastml.backends.opening import Opened
 from fastml.inputs import read_numbers, read_target, read_weights
 from fastml.parameters import one_of
+from fastml.queries import RegressorMixin, lazy_on_chunks
+from fastml.tree.binned.samples import ChunkedSample, open_sample
 from fastml.tree.cart import RULES, CartEstimator
 from fastml.tree.problem import Sample
 from fastml.tree.structure import Tree
@@ -40,6 +45,7 @@ class DecisionTreeRegressor(RegressorMixin, CartEstimator):
 
     _rules = RULES | {"criterion": one_of("squared_error", "friedman_mse", "absolute_error", "poisson")}
     _perfect_score = 0
+    _target_kind = "numbers"
 
     def __init__(
         self,
@@ -60,6 +66,7 @@ class DecisionTreeRegressor(RegressorMixin, CartEstimator):
         categorical_split: str = "binary",
         category_penalty: float = 2.0,
         cv: Any = None,
+        max_bins: int | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self.criterion = criterion
@@ -78,27 +85,44 @@ class DecisionTreeRegressor(RegressorMixin, CartEstimator):
         self.categorical_split = categorical_split
         self.category_penalty = category_penalty
         self.cv = cv
+        self.max_bins = max_bins
         self.n_jobs = n_jobs
 
+    @lazy_on_chunks
     def predict(self, X: Any, check_input: bool = True) -> np.ndarray:
         """Return each row's prediction, with shape (n_samples,) or (n_samples, n_outputs)."""
         reached, values = self.apply(X), self.tree_.nodes.value
         return values.take(reached) if self.n_outputs_ == 1 else values.reshape(-1, self.n_outputs_)[reached]
 
     def _read_sample(self, table: Table, y: Any, sample_weight: Any) -> tuple[Sample, dict[str, Any]]:
-        targets = read_numbers(read_target(y, table.n_rows, several=True)).reshape(table.n_rows, -1)
-        weights = read_weights(sample_weight, table.n_rows)
-        low, high = targets.min(), targets.max()
-        if max(-low, high) > LARGEST_TARGET:
-            raise ValueError(
-                f"y holds a value beyond ±{LARGEST_TARGET:g}, whose error would overflow. Scale y."
-            )
-        if self.criterion == "poisson" and low < 0:
-            raise ValueError("Some value(s) of y are negative, which Poisson regression does not allow.")
-        if self.criterion == "poisson" and not (targets if weights is None else targets[weights > 0]).any():
+        targets = read_numbers(read_target(y, table.n_rows, several=True))
+        sample = _make_sample(self.criterion, table, targets, read_weights(sample_weight, table.n_rows))
+        self._require_positive_sum(lambda: _has_positive_sum(sample))
+        return sample, {}
+
+    def _open_sample(self, opened: Opened) -> tuple[ChunkedSample, dict[str, Any]]:
+        n_classes = np.ones(math.prod(opened.targets.shape), np.intp)
+        sample = open_sample(opened, n_classes, partial(_make_sample, self.criterion))
+        self._require_positive_sum(lambda: any(sample.chunks.each(_has_positive_sum)))
+        return sample, {}
+
+    def _require_positive_sum(self, is_positive: Callable[[], bool]) -> None:
+        if self.criterion == "poisson" and not is_positive():
             raise ValueError("Sum of y is not positive, which Poisson regression needs.")
-        return Sample(table, targets, weights, np.ones(targets.shape[1], np.intp)), {}
 
     def _losses(self, tree: Tree, nodes: np.ndarray, targets: np.ndarray) -> np.ndarray:
         errors = np.abs(tree.value[nodes, :, 0] - targets)
         return (errors if self.criterion == "absolute_error" else errors**2).mean(axis=1)
+
+
+def _make_sample(criterion: str, table: Table, y: np.ndarray, weights: np.ndarray | None) -> Sample:
+    targets, low, high = y.reshape(table.n_rows, -1), y.min(), y.max()
+    if max(-low, high) > LARGEST_TARGET:
+        raise ValueError(f"y holds a value beyond ±{LARGEST_TARGET:g}, whose error would overflow. Scale y.")
+    if criterion == "poisson" and low < 0:
+        raise ValueError("Some value(s) of y are negative, which Poisson regression does not allow.")
+    return Sample(table, targets, weights, np.ones(targets.shape[1], np.intp))
+
+
+def _has_positive_sum(sample: Sample) -> bool:
+    return bool((sample.targets if sample.weights is None else sample.targets[sample.weights > 0]).any())

@@ -1,7 +1,7 @@
 """X as trees read it: numbers and category codes, by columns to grow and by rows to predict."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any
 
@@ -10,10 +10,10 @@ import numpy as np
 from narwhals.dependencies import is_into_dataframe, is_pandas_dataframe
 from scipy import sparse
 
-from fastml.inputs import Features, read_features
+from fastml.inputs import Features, is_chunked, read_features
 from fastml.inputs.frames import as_frame, column_names, column_numbers
 from fastml.inputs.targets import is_missing
-from fastml.tree.categories import Column, encode, holds_words, name_of, select_columns
+from fastml.tree.categories import Column, encode, holds_words, name_of, recode, select_columns
 
 ROWS_WORTH_A_COPY = 1 << 14  # a frame this short is copied whole sooner than it is taken apart
 
@@ -64,6 +64,25 @@ class Table(Features):
             return np.zeros(self.n_columns, np.int32)
         counts = [0 if levels is None else max(len(levels), 1) for levels in self.categories]
         return np.array(counts, np.int32)
+
+    def cut(self, rows: slice) -> "Table":
+        """A view of some rows of a dense table."""
+        is_array = isinstance(self.values, np.ndarray)
+        values = self.values[rows] if is_array else Columns([column[rows] for column in self.values.columns])
+        return replace(self, values=values, first_row=rows.start)
+
+    def with_categories(self, categories: Categories | None) -> "Table":
+        """The same rows, with codes that are positions in these lists, which hold all of their levels."""
+        if categories is None:
+            return self
+        columns = self.values.columns if isinstance(self.values, Columns) else self.values.T
+        recoded = [
+            column if levels is None else recode(column, position, own, levels)
+            for position, (column, own, levels) in enumerate(
+                zip_longest(columns, self.categories or [], categories)
+            )
+        ]
+        return replace(self, values=Columns(recoded), categories=categories)
 
     def column_block(self, columns: slice) -> np.ndarray:
         block = self.values[:, columns]
@@ -136,6 +155,8 @@ def _read_numbers(X: Any) -> Table:
 def _split(X: Any, has_categories: bool) -> tuple[list[Column], np.ndarray | None]:
     """The columns and their names; no columns if X is better read, or refused, as one matrix."""
     if type(X) is np.ndarray and X.dtype.kind in "fiub" and not has_categories:
+        return [], None
+    if is_chunked(X):
         return [], None
     if sparse.issparse(X):
         if has_categories:

@@ -108,6 +108,17 @@ def assert_same_tree(first, second):
         np.testing.assert_array_equal(array, getattr(second.tree_.nodes, name), err_msg=name)
 
 
+def assert_same_splits(first, second):
+    """The same tree, but for rounding in what is summed over a node's rows."""
+    ours, theirs = first.tree_.nodes._asdict(), second.tree_.nodes._asdict()
+    for name in "weight", "impurity", "value":
+        found, expected = ours.pop(name), theirs.pop(name)
+        np.testing.assert_allclose(found, expected, 1e-9, 1e-12 * abs(expected).max(), err_msg=name)
+    for nodes in ours, theirs:
+        nodes["gap"] = nodes["gap"][np.isfinite(nodes["threshold"])]
+    np.testing.assert_equal(ours, theirs)
+
+
 def mixed_columns(rng, n_rows, missing=0.0):
     """Continuous, few-valued, mostly zero, mostly a middle value, a copy, and constant."""
     normal = rng.standard_normal((n_rows, 3))

@@ -16,6 +16,7 @@ cdef inline double entropy_term(const double* xlogx, int64_t units) noexcept nog
 cdef class Classes(Criterion):
     """Any number of classes and outputs. Classes are numbered across the outputs, as slots."""
 
+    cdef int32_t n_slots
     cdef const int32_t* slots  # of each row of X, for each output
     cdef int32_t* label_of  # for each slot; -1 between uses
     cdef double* slot_weights  # zero between uses
@@ -29,7 +30,7 @@ cdef class Classes(Criterion):
     def __init__(self, problem):
         Criterion.__init__(self, problem)
         label_of, zeros = np.full(problem.n_slots, -1, np.int32), np.zeros((4, problem.n_slots))
-        self.arrays = label_of, zeros
+        self.arrays, self.n_slots = (label_of, zeros), problem.n_slots
         self.slots = <int32_t*>address(problem.targets, 4)
         self.label_of = <int32_t*>address(label_of, 4)
         self.slot_weights = <double*>address(zeros, 8)
@@ -40,12 +41,26 @@ cdef class Classes(Criterion):
         self.impurity.is_gini = problem.criterion == "gini"
 
     cdef int summarise(self, Node* node, Records records, bint searchable) except -1 nogil:
-        cdef Summary* summary = &node.summary
+        self.weigh(node)
+        self.describe(&node.summary, records, self.count_slots(node))
+        if searchable and not node.summary.pure:
+            self.label_rows(node)
+        self.forget_slots(node.summary.width)
+
+    cdef int read_census(self, Node* node, Records records, const double* census) except -1 nogil:
+        cdef int32_t slot, width = 0
+        for slot in range(self.n_slots):
+            self.slot_weights[slot], self.present[width].start = census[slot], slot
+            width += census[slot] > 0
+        self.describe(&node.summary, records, width)
+        self.forget_slots(width)
+
+    cdef inline int describe(self, Summary* summary, Records records, int32_t width) except -1 nogil:
+        """Record the shares of the slots listed in `present`, and give each its label."""
         cdef int32_t label, slot
         cdef double share, total = 0
-        self.weigh(node)
-        summary.width = summary.n_values = self.count_slots(node)
-        for label in range(summary.width):
+        summary.width = summary.n_values = width
+        for label in range(width):
             slot = self.present[label].start
             share = min(self.slot_weights[slot] / summary.weight, 1)
             records.add_value(slot, share)
@@ -53,13 +68,13 @@ cdef class Classes(Criterion):
             self.label_of[slot] = label
             if slot == 1:
                 summary.mean = share
-        summary.pure = summary.width == self.n_outputs
+        summary.pure = width == self.n_outputs
         summary.impurity = 0 if summary.pure else total / self.n_outputs
-        if searchable and not summary.pure:
-            self.label_rows(node)
-        for label in range(summary.width):
-            slot = self.present[label].start
-            self.label_of[slot], self.slot_weights[slot] = -1, 0
+
+    cdef inline void forget_slots(self, int32_t width) noexcept nogil:
+        cdef int32_t label
+        for label in range(width):
+            self.label_of[self.present[label].start], self.slot_weights[self.present[label].start] = -1, 0
 
     cdef int32_t count_slots(self, Node* node) noexcept nogil:
         """Leave slots in the node's labels, their weights in `slot_weights`, and list them in `present`."""
@@ -99,7 +114,10 @@ cdef class Classes(Criterion):
         for output in range(n_outputs if summary.units else 0):
             for i in range(node.size):
                 summary.totals[labels[i * n_outputs + output]] += summary.units[i]
-        cdef double scale = <double>summary.total_units * n_outputs
+        self.calibrate(summary)
+
+    cdef void calibrate(self, Summary* summary) noexcept nogil:
+        cdef double scale = <double>summary.total_units * self.n_outputs
         summary.unit_cost, summary.cost = 1, summary.impurity * scale
         summary.tolerance = ROUNDING * scale * (1 if self.impurity.is_gini else log2(scale))
 

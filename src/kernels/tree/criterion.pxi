@@ -40,6 +40,7 @@ cdef class Criterion:
     cdef const double* xlogx  # of the whole numbers below `n_tabulated`
     cdef int64_t n_tabulated
     cdef bint by_ratio
+    cdef const int64_t* rows_before  # by place, where the stand-ins of a histogram have weights; else NULL
     cdef Buffer sums, scratch
 
     cdef const Node* node
@@ -68,6 +69,12 @@ cdef class Criterion:
 
     cdef int summarise(self, Node* node, Records records, bint searchable) except -1 nogil:
         """Record the node's values and fill in its summary; if it is to be searched, its rows too."""
+
+    cdef int read_census(self, Node* node, Records records, const double* census) except -1 nogil:
+        """The same for a node without rows, from what follows its `Census`."""
+
+    cdef void calibrate(self, Summary* summary) noexcept nogil:
+        """Work out the cost and tolerance, given the impurity, the units and the totals."""
 
     cdef void move(self, const Item* items, Py_ssize_t count, int64_t sign) noexcept nogil:
         """Bring rows to the near side or, with a sign of -1, take them back."""
@@ -124,12 +131,18 @@ cdef class Criterion:
         self.near = <int64_t*>self.sums.reserve(self.width * sizeof(int64_t))
         self.n_rows, self.least_rows = node.size, self.limits.min_samples_leaf
         self.least_units = self.limits.min_weight_leaf / summary.unit_weight
-        if not node.rows.weights:  # as a weight, the limit holds for the stand-ins of a histogram too
+        if not (node.rows.weights or self.rows_before):  # as a weight, the limit holds for stand-ins too
             self.least_rows, self.least_units = 1, max(self.least_units, self.least_rows)
         self.margin = summary.tolerance / 2
         # On a grid, "better by the margin" is a total order: it cannot matter how threads share columns.
         self.grid = summary.tolerance if node.size >= SHARED_ROWS else 0
         self.finest = FINEST_BLOCK
+
+    cdef inline int32_t count_rows(self, const Item* items, int32_t count) noexcept nogil:
+        """How many rows these items stand for."""
+        if not (self.rows_before and count):
+            return count
+        return self.rows_before[place_of(items[0]) + count] - self.rows_before[place_of(items[0])]
 
     cdef inline void clear(self) noexcept nogil:
         memset(self.near, 0, self.width * sizeof(int64_t))
@@ -179,9 +192,9 @@ cdef class Criterion:
     cdef void consider(self, int32_t moved, double gain) noexcept nogil:
         """Keep the present cut if it is allowed and the best so far."""
         cdef Sweep* sweep = &self.sweep
-        cdef int32_t near_rows = sweep.extra_rows + moved
+        cdef int32_t near_rows = sweep.extra_rows + self.count_rows(sweep.first, moved)
         cdef double near_mean, far_mean
-        if min(near_rows, self.node.size - near_rows) < self.least_rows:
+        if min(near_rows, self.n_rows - near_rows) < self.least_rows:
             return
         if min(self.near_units, self.total_units - self.near_units) < self.least_units:
             return

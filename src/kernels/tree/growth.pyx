@@ -18,14 +18,18 @@ include "items.pxi"
 include "records.pxi"
 include "groups.pxi"
 include "radix.pxi"
+include "distinct.pxi"
 include "codes.pxi"
 include "sorter.pxi"
 include "nodes.pxi"
+include "draws.pxi"
 include "cells.pxi"
 include "spot.pxi"
+include "totals.pxi"
 include "criterion.pxi"
 include "classes.pxi"
 include "class_sweeps.pxi"
+include "deviance.pxi"
 include "moments.pxi"
 include "medians.pxi"
 include "partition.pxi"
@@ -33,7 +37,7 @@ include "histograms.pxi"
 include "search.pxi"
 include "quinlan.pxi"
 
-COMMON, NO_VALUE = COMMON_ROW, NO_ROW
+COMMON, NO_VALUE, WRITERS = COMMON_ROW, NO_ROW, 1 << WRITER_BITS
 
 CRITERIA = {
     "gini": Classes,
@@ -62,6 +66,7 @@ cdef class Grower:
     cdef Searcher searcher
     cdef Partitioner partitioner
     cdef Histograms histograms
+    cdef Lottery lottery
     cdef readonly Records records
     cdef Buffer stack
     cdef Node current
@@ -74,15 +79,25 @@ cdef class Grower:
         self.searcher = searcher(problem, self.criterion)
         self.histograms = self.searcher.histograms
         self.partitioner = Partitioner(self.criterion.n_outputs)
+        if self.limits.max_features < self.n_columns:
+            self.lottery = Lottery(self.n_columns, self.limits.max_features)
         self.records, self.stack = Records(writer), Buffer()
 
-    def plant(self, rows, uint64_t seed):
-        """Make the root, and return it in a list unless it is a leaf. `rows` must outlive the growth."""
+    def plant(self, rows, stem):
+        """Make a root, and return it in a list unless it is a leaf. `rows` must outlive the growth.
+
+        A stem with a negative name is that of a node which has been recorded elsewhere.
+        """
+        cdef bint is_new = stem.name >= 0
+        cdef Records records = self.records if is_new else Records(0)
         cdef Node* root = &self.current
         cdef const Column* columns = self.searcher.columns
         cdef Item* items = <Item*>address(self.problem.items, sizeof(Item))
         cdef int32_t column
-        root.size, root.seed, root.lower, root.upper = len(rows.ids), seed, -INFINITY, INFINITY
+        cdef bint has_items = False
+        release(root)
+        root.size, root.name, root.depth, root.seed = len(rows.ids), stem.name, stem.depth, stem.seed
+        root.lower, root.upper = stem.lower, stem.upper
         root.rows = Rows(
             <int32_t*>address(rows.ids, 4),
             <uint32_t*>address(rows.moves, 4),
@@ -92,16 +107,17 @@ cdef class Grower:
             <int64_t*>address(rows.amounts, 8),
         )
         with nogil:
-            self.summarise(root, self.n_columns)
-            self.record(root, -1, 0)
+            self.summarise(root, self.n_columns, records)
+            if is_new:
+                self.record(root, -1, 0)
             for column in range(root.n_spans):
                 root.spans[column].count, root.spans[column].column = columns[column].count, column
                 root.spans[column].items = NULL
                 if items and not columns[column].n_codes:
-                    root.spans[column].items = items + columns[column].start
+                    root.spans[column].items, has_items = items + columns[column].start, True
             self.select_spans(root)
             if self.histograms is not None and root.spans:
-                self.histograms.provide(root)
+                self.histograms.provide_root(root, has_items)
         return take_open(root, 1)
 
     def grow(self, OpenNode subtree, int64_t budget):
@@ -172,8 +188,8 @@ cdef class Grower:
             hand_over(node, <Node*>self.stack.append(sizeof(Node)))
 
     cdef int search_spans(self, Node* node, int32_t first, int32_t last) except -1 nogil:
-        if node.histogram and node.depth == 0:
-            self.histograms.count_afresh(node, first, last)
+        if node.is_blank:
+            self.histograms.fill(node, first, last)
         self.searcher.search(node, first, last)
 
     cdef int divide_spans(self, Node* node, int32_t first, int32_t last) except -1 nogil:
@@ -181,12 +197,16 @@ cdef class Grower:
         if node.was_counted:
             self.histograms.pass_down(node, first, last)
 
-    cdef int summarise(self, Node* node, int32_t n_spans) except -1 nogil:
-        """Describe a node, and give it room for spans unless it must be a leaf."""
-        cdef bint searchable = node.depth < self.limits.max_depth
-        searchable &= node.size >= self.limits.min_samples_split
-        self.criterion.summarise(node, self.records, searchable)
-        if searchable and not node.summary.pure:
+    cdef inline bint is_searchable(self, const Node* node) noexcept nogil:
+        return node.depth < self.limits.max_depth and node.size >= self.limits.min_samples_split
+
+    cdef inline int summarise(self, Node* node, int32_t n_spans, Records records) except -1 nogil:
+        self.criterion.summarise(node, records, self.is_searchable(node))
+        self.open_up(node, n_spans)
+
+    cdef inline int open_up(self, Node* node, int32_t n_spans) except -1 nogil:
+        """Give a node room for spans, unless it must be a leaf."""
+        if self.is_searchable(node) and not node.summary.pure:
             node.spans = <Span*>allocate(n_spans * sizeof(Span))
             node.n_spans = n_spans
 
@@ -204,15 +224,12 @@ cdef class Grower:
         cdef Node* child
         cdef int32_t branch
         cdef bint any_open = False
-        cdef double middle
         self.partitioner.divide_rows(node, self.searcher.mark(node, self.records))
         free(node.summary.totals)  # before the children's are made: under absolute error they are large
         node.summary.totals = NULL
         for branch in range(node.n_children):
-            child = node.children + branch
-            child.depth, child.seed = node.depth + 1, scramble(node.seed, -2 - branch)
-            child.lower, child.upper, child.promising = node.lower, node.upper, node.chosen
-            self.summarise(child, node.n_spans)
+            child = bequeath(node, branch)
+            self.summarise(child, node.n_spans, self.records)
             any_open |= child.spans != NULL
             if child.spans:
                 memcpy(child.spans, node.spans, node.n_spans * sizeof(Span))
@@ -221,15 +238,19 @@ cdef class Grower:
         if node.histogram:
             node.was_counted = True
             self.histograms.provide_children(node)
+        self.record_children(node)
+        return any_open
 
+    cdef int record_children(self, Node* node) except -1 nogil:
+        cdef Node* child = node.children
+        cdef int32_t branch
+        cdef double middle
         cdef int direction = self.searcher.directions[node.spans[node.chosen].column]
         if direction:  # all that follows on either side must keep to its side of the middle
-            child = node.children
             middle = (child[0].summary.mean + child[1].summary.mean) / 2
             child[direction < 0].upper = child[direction > 0].lower = middle
         for branch in range(node.n_children):
             self.record(node.children + branch, node.name, branch)
-        return any_open
 
     cdef void select_spans(self, Node* node) noexcept nogil:
         """Drop the columns that no longer vary, and draw those to search."""
@@ -247,14 +268,8 @@ cdef class Grower:
         if kept == 0:
             free(node.spans)
             node.spans = NULL
-        elif self.limits.max_features < self.n_columns:
-            self.draw_spans(node)
+        elif self.lottery is not None:
+            self.lottery.draw(node)
 
-    cdef void draw_spans(self, Node* node) noexcept nogil:
-        """Draw among all columns, constant ones too, as scikit-learn does."""
-        cdef uint64_t seed = scramble(node.seed, -1)
-        cdef int64_t wanted = self.limits.max_features
-        cdef int32_t position
-        for position in range(node.n_spans):
-            node.spans[position].drawn = uniform(seed, position) * (self.n_columns - position) < wanted
-            wanted -= node.spans[position].drawn
+
+include "crown.pxi"

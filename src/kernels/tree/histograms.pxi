@@ -23,7 +23,6 @@ cdef struct Tally:
     Limbs total
 
 
-@cython.final
 cdef class Histograms:
     """One thread's scratch space for counting, and for presenting a histogram to the search."""
 
@@ -32,7 +31,8 @@ cdef class Histograms:
     cdef const int32_t* slots  # of each row of X; NULL for regression
     cdef const double* targets
     cdef Py_ssize_t code_width, n_words  # of a code's cells, and of a whole histogram, in 64-bit words
-    cdef int64_t least_rows
+    cdef int64_t least_rows  # of a node worth counting
+    cdef Py_ssize_t room  # for stand-ins
     cdef double coarse_unit, fine_steps  # the y of one coarse step, and how many fine ones make it up
     cdef Buffer dealt, gathered, spare, buckets
     cdef Node stand_ins
@@ -53,11 +53,14 @@ cdef class Histograms:
         self.n_words = int(n_codes.sum()) * self.code_width
         mean_cells = int(n_codes.sum()) * problem.n_slots // np.count_nonzero(n_codes)
         self.least_rows = max(ROWS_A_CELL * mean_cells, FEWEST_COUNTED_ROWS)
+        if not problem.is_counted:
+            self.least_rows = INT32_MAX
         self.dealt, self.gathered, self.spare, self.buckets = Buffer(), Buffer(), Buffer(), Buffer()
-        self.spare.reserve(MOST_CODES * sizeof(double))
+        self.spare.reserve(int(n_codes.max()) * sizeof(double))
 
-        most_cells = int(n_codes.max()) * problem.n_slots + 1
-        self.arrays = narrow, wide = np.empty((3, most_cells), np.int32), np.empty((3, most_cells), np.int64)
+        self.room = int(n_codes.max()) * problem.n_slots + 1 if problem.is_counted else 1
+        shape = 3, self.room * problem.targets.shape[1]
+        self.arrays = narrow, wide = np.empty(shape, np.int32), np.empty(shape, np.int64)
         self.span.items = <Item*>address(wide[0], 8)
         self.stand_ins.rows = Rows(
             ids=<int32_t*>address(narrow[0], 4),
@@ -81,6 +84,14 @@ cdef class Histograms:
 
     cdef int provide(self, Node* node) except -1 nogil:
         node.histogram = <int64_t*>allocate(self.n_words * sizeof(int64_t))
+
+    cdef int provide_root(self, Node* node, bint has_items) except -1 nogil:
+        """Make room for `fill`. If some columns have items already, the others must be counted."""
+        node.is_blank = True
+        if has_items or self.is_worth_counting(node):
+            self.provide(node)
+        else:
+            self.provide_items(node)
 
     cdef int provide_children(self, Node* node) except -1 nogil:
         """Give each open child a histogram, or room for the items of the coded columns."""
@@ -116,6 +127,14 @@ cdef class Histograms:
                 start += node.size
 
     # Counting
+
+    cdef int fill(self, Node* node, int32_t first, int32_t last) except -1 nogil:
+        """Give a root its histogram or its items, for these spans."""
+        cdef int32_t position
+        if node.histogram:
+            return self.count_afresh(node, first, last)
+        for position in range(first, last):
+            self.sort_codes(node, node.spans + position)
 
     cdef int count_afresh(self, Node* node, int32_t first, int32_t last) except -1 nogil:
         cdef int32_t position
@@ -235,13 +254,15 @@ cdef class Histograms:
         cdef Column column = self.columns[coded.column]
         view[0] = node[0]
         view.rows, view.summary.units = rows, rows.units
-        if self.slots:
-            view.size = self.list_classes(node, cells, column.n_codes)
-        else:
-            view.size = self.list_tallies(node, <const Tally*>cells, column.n_codes)
+        view.size = self.list_stand_ins(node, cells, column.n_codes)
         self.span.count, self.span.column, self.span.best = view.size, coded.column, coded.best
         mark_missing(&self.span, column.missing_code)
         return view
+
+    cdef int32_t list_stand_ins(self, const Node* node, const int64_t* cells, int32_t n_codes) noexcept nogil:
+        if self.slots:
+            return self.list_classes(node, cells, n_codes)
+        return self.list_tallies(node, <const Tally*>cells, n_codes)
 
     cdef int32_t list_classes(self, const Node* node, const int64_t* cells, int32_t n_codes) noexcept nogil:
         cdef Rows rows = self.stand_ins.rows
@@ -292,13 +313,18 @@ cdef class Histograms:
         for i in range(self.span.count):
             self.stand_ins.rows.ids[i] = <int32_t>self.stock[column.examples + self.code_at(i)]
 
+    cdef void list_marks(self, int32_t* child_of) noexcept nogil:
+        """Write, for each code that the node has, the child that its stand-ins were marked for."""
+        cdef Py_ssize_t i
+        for i in range(self.span.count):
+            child_of[self.code_at(i)] = self.stand_ins.rows.moves[i]
+
     cdef void pass_on_marks(self, Node* node) noexcept nogil:
         """Send each row to the child that its stand-in was marked for."""
         cdef const uint16_t* codes = self.codes_of(&self.span)
         cdef int32_t* child_of = self.stand_ins.rows.ids
         cdef Py_ssize_t i
-        for i in range(self.span.count):
-            child_of[self.code_at(i)] = self.stand_ins.rows.moves[i]
+        self.list_marks(child_of)
         for i in range(node.size):
             node.rows.moves[i] = child_of[codes[node.rows.ids[i]]]
 

@@ -24,6 +24,10 @@ ctypedef fused real:
     float
     double
 
+ctypedef fused bin_code:
+    uint8_t
+    uint16_t
+
 
 cdef struct Matrix:
     const char* cells
@@ -45,7 +49,7 @@ cdef void* address(object array, Py_ssize_t item_size) except? NULL:
 
 
 cdef inline Matrix as_matrix(object array) except *:
-    """A 2-D float32 or float64 array, of any strides, that the caller keeps alive."""
+    """A 2-D array, of any strides, that the caller keeps alive."""
     cdef Py_buffer view
     PyObject_GetBuffer(array, &view, PyBUF_STRIDES)
     cdef Matrix matrix = Matrix(

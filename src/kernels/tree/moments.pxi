@@ -2,6 +2,9 @@
 
 cdef double AMOUNT_LIMIT = 2.0 ** 61  # on the sum of a node's amounts, in magnitude
 cdef double FINEST_AMOUNT = 1e-300  # its inverse still fits a float
+cdef double FINEST_COST = 1e-280  # below this, some of its squares may have vanished
+
+SCALE_LIMITS = UNIT_BITS, LARGEST_EXPONENT, AMOUNT_LIMIT, FINEST_AMOUNT
 
 
 cdef class Numbers(Criterion):
@@ -76,6 +79,26 @@ cdef class Moments(Numbers):
             summary.totals[output] = 0
         summary.cost, summary.tolerance = cost, ROUNDING * cost
         summary.unit_cost = summary.unit_amount * summary.unit_amount
+
+    cdef int read_census(self, Node* node, Records records, const double* census) except -1 nogil:
+        cdef Summary* summary = &node.summary
+        cdef const Spread* spreads = <const Spread*>census
+        cdef Py_ssize_t output
+        summary.width = summary.n_values = self.n_outputs
+        summary.pure = True
+        for output in range(self.n_outputs):
+            summary.mean = spreads[output].mean
+            summary.impurity += spreads[output].cost / (summary.weight * self.n_outputs)
+            summary.pure &= spreads[output].low == spreads[output].high
+            records.add_value(output, summary.mean)
+
+    cdef void calibrate(self, Summary* summary) noexcept nogil:
+        cdef double scale = <double>summary.total_units * self.n_outputs
+        summary.unit_cost = summary.unit_amount * summary.unit_amount
+        summary.cost = summary.impurity / summary.unit_amount / summary.unit_amount * scale
+        if summary.impurity * min(summary.weight, 1) < FINEST_COST:  # take the most that it can be
+            summary.cost = AMOUNT_LIMIT * AMOUNT_LIMIT / summary.total_units * self.n_outputs
+        summary.tolerance = ROUNDING * summary.cost
 
     cdef int attach(self, const Node* node) except -1 nogil:
         Criterion.attach(self, node)
@@ -153,14 +176,6 @@ cdef class Moments(Numbers):
         self.near_units, self.near[0] = units, near
 
 
-cdef inline double half_deviance(double seen, double expected) noexcept nogil:
-    """seen·log(seen/expected) − (seen − expected), in a form that keeps its digits when the two are close."""
-    if seen == 0:
-        return expected
-    cdef double ratio = seen / expected
-    return expected * (ratio * log(ratio) - (ratio - 1)) if expected else INFINITY
-
-
 cdef class Poisson(Moments):
     """Half the Poisson deviance. Amounts are measured from zero, since a side must have a positive sum."""
 
@@ -184,7 +199,7 @@ cdef class Poisson(Moments):
         cdef Summary* summary = &node.summary
         cdef Py_ssize_t place, output
         cdef int64_t* amount = node.rows.amounts
-        cdef double value, everything = 0
+        cdef double value
         memset(summary.totals, 0, self.n_outputs * sizeof(int64_t))
         for place in range(node.size):
             for output in range(self.n_outputs):
@@ -192,8 +207,14 @@ cdef class Poisson(Moments):
                 value *= (summary.units[place] if summary.units else 1) / summary.unit_amount
                 amount[0] = <int64_t>value + (value > 0)
                 summary.totals[output] += amount[0]
-                everything += value
                 amount += 1
+        self.calibrate(summary)
+
+    cdef void calibrate(self, Summary* summary) noexcept nogil:
+        cdef Py_ssize_t output
+        cdef double everything = 0
+        for output in range(self.n_outputs):
+            everything += summary.totals[output]
         summary.unit_cost = summary.unit_amount
         summary.cost = summary.impurity / summary.unit_cost * summary.total_units * self.n_outputs
         summary.tolerance = ROUNDING * (summary.cost + sqrt(summary.cost * everything))

@@ -1,5 +1,7 @@
 # A node while it grows: its rows, its share of each sorted column, and what is known about them.
 
+from collections import namedtuple
+
 cdef extern from * nogil:
     """
     #ifdef _MSC_VER
@@ -85,6 +87,7 @@ cdef struct Node:
     Span* spans  # the columns that still vary here; NULL for a leaf
     int32_t n_spans, chosen
     int32_t promising  # the span that its parent was split on
+    bint is_blank  # its histogram or items are still to be filled from the codes
     # While it is being divided:
     Node* children
     int32_t n_children
@@ -132,6 +135,20 @@ cdef void release(Node* node) noexcept nogil:
     memset(node, 0, sizeof(Node))
 
 
+cdef inline int make_room_for_children(Node* node, int32_t n_children) except -1 nogil:
+    node.children = <Node*>allocate(n_children * sizeof(Node))
+    memset(node.children, 0, n_children * sizeof(Node))
+    node.n_children = n_children
+
+
+cdef inline Node* bequeath(Node* node, int32_t branch) noexcept nogil:
+    """Give a child what follows from its place in the tree, and return it."""
+    cdef Node* child = node.children + branch
+    child.depth, child.seed = node.depth + 1, scramble(node.seed, -2 - branch)
+    child.lower, child.upper, child.promising = node.lower, node.upper, node.chosen
+    return child
+
+
 cdef inline bint varies(const Span* span, int32_t n_rows) noexcept nogil:
     """False if the column is known to be constant in the node."""
     if span.items and span.count == n_rows:
@@ -169,6 +186,9 @@ cdef inline double uniform(uint64_t seed, uint64_t salt) noexcept nogil:
     return <int64_t>(scramble(seed, salt) >> 11) / <double>(1LL << 53)
 
 
+Stem = namedtuple("Stem", "name depth seed lower upper")
+
+
 @cython.final
 cdef class OpenNode:
     """A node that may yet be split, in Python's hands."""
@@ -190,14 +210,18 @@ cdef class OpenNode:
     def n_items(self):
         return count_items(&self.node)
 
+    @property
+    def stem(self):
+        """What a grower elsewhere needs, beside the rows, to grow the subtree."""
+        return Stem(self.node.name, self.node.depth, self.node.seed, self.node.lower, self.node.upper)
+
+
+cdef OpenNode take(Node* node):
+    cdef OpenNode handle = OpenNode()
+    hand_over(node, &handle.node)
+    return handle
+
 
 cdef list take_open(Node* nodes, Py_ssize_t count):
-    cdef OpenNode handle
     cdef Py_ssize_t position
-    handles = []
-    for position in range(count):
-        if nodes[position].spans:
-            handle = OpenNode()
-            hand_over(nodes + position, &handle.node)
-            handles.append(handle)
-    return handles
+    return [take(nodes + position) for position in range(count) if nodes[position].spans]

@@ -20,9 +20,7 @@ cdef class Partitioner:
 
     cdef int divide_rows(self, Node* node, int32_t n_children) except -1 nogil:
         """Make the children. `rows.moves` holds each row's child, and is left with its place there."""
-        node.children = <Node*>allocate(n_children * sizeof(Node))
-        memset(node.children, 0, n_children * sizeof(Node))
-        node.n_children = n_children
+        make_room_for_children(node, n_children)
         if n_children == 2 and not node.n_shared:
             self.halve_rows(node)
         else:

@@ -18,7 +18,7 @@ cdef struct NodeRecord:
 cdef struct TestRecord:
     int64_t node
     int32_t column
-    int32_t row_below, row_above  # rows that hold the values on either side of a threshold
+    int32_t row_below, row_above  # rows that hold the values on either side of a threshold, or their bins
     int32_t missing_branch  # -1 if no row here was missing
     int32_t n_routes, n_children
 
@@ -29,7 +29,7 @@ cdef packed struct ValueRecord:
 
 
 cdef struct RouteRecord:
-    int32_t row  # a row that holds the category
+    int32_t row  # a row that holds the category, or its bin
     int32_t branch
 
 
@@ -89,7 +89,10 @@ cdef object drain(list buffers, dtype):
 
 
 def join_records(list writers):
-    """Empty writers 0, 1, … into one array for each list, in which nodes are named by position."""
+    """Empty writers 0, 1, … into one array for each list, in which nodes are named by position.
+
+    A negative name, of a node that was recorded elsewhere, stays as it is.
+    """
     cdef Records writer
     sizes = [writer.nodes.used // sizeof(NodeRecord) for writer in writers]
     offsets = np.array([0, *accumulate(sizes)], np.int64)
@@ -103,7 +106,7 @@ def join_records(list writers):
     cdef NodeRecord* node = <NodeRecord*>address(nodes, sizeof(NodeRecord))
     cdef TestRecord* test = <TestRecord*>address(tests, sizeof(TestRecord))
     cdef Py_ssize_t i
-    for i in range(1, len(nodes)):  # the root has no parent
+    for i in range(len(nodes)):
         node[i].parent = position_of_name(node[i].parent, starts)
     for i in range(len(tests)):
         test[i].node = position_of_name(test[i].node, starts)
@@ -111,4 +114,4 @@ def join_records(list writers):
 
 
 cdef inline int64_t position_of_name(int64_t name, const int64_t* starts) noexcept:
-    return starts[name & ((1 << WRITER_BITS) - 1)] + (name >> WRITER_BITS)
+    return name if name < 0 else starts[name & ((1 << WRITER_BITS) - 1)] + (name >> WRITER_BITS)

@@ -27,9 +27,9 @@ cdef class Searcher:
     cdef const Column* columns
     cdef const int32_t* n_levels  # 0 for a numeric column
     cdef const int8_t* directions
-    cdef Buffer category_list, undrawn
+    cdef Buffer category_list
     cdef Group* categories
-    cdef bint shares_missing
+    cdef bint shares_missing, is_binned
     cdef Histograms histograms
     cdef SpotSorter spot_sorter
 
@@ -38,7 +38,7 @@ cdef class Searcher:
         self.columns = <Column*>address(problem.columns, sizeof(Column))
         self.n_levels = <int32_t*>address(problem.n_levels, 4)
         self.directions = <int8_t*>address(problem.directions, 1)
-        self.category_list, self.undrawn = Buffer(), Buffer()
+        self.category_list, self.is_binned = Buffer(), problem.is_binned
         self.histograms = Histograms(problem) if problem.n_codes else None
         self.spot_sorter = None if problem.unsorted is None else SpotSorter(problem)
 
@@ -89,24 +89,16 @@ cdef class Searcher:
 
     cdef int ensure_one_varies(self, Node* node) except -1 nogil:
         """If every column drawn is constant, draw on until one is not."""
-        cdef int32_t position, n_left = node.n_spans
-        cdef Span* span
+        cdef int32_t position
         for position in range(node.n_spans):
             if node.spans[position].drawn and node.spans[position].count:
                 return 0
-        cdef int32_t* left = <int32_t*>self.undrawn.reserve(node.n_spans * sizeof(int32_t))
-        for position in range(node.n_spans):
-            left[position] = position
         self.criterion.attach(node)
-        while n_left:
-            position = <int32_t>(uniform(scramble(node.seed, -1), -1 - n_left) * n_left)
-            span, n_left = node.spans + left[position], n_left - 1
-            left[position] = left[n_left]
-            if span.count:
-                span.drawn = True
-                self.search_span(node, span, -INFINITY)
-                if span.count:
-                    break
+        cdef Span* span = draw_another(node)
+        while span:
+            span.drawn = True
+            self.search_span(node, span, -INFINITY)
+            span = NULL if span.count else draw_another(node)
 
     cdef bint choose(self, Node* node) except -1 nogil:
         """Set `node.chosen`, and say whether that split is worth making."""
@@ -144,7 +136,7 @@ cdef class Searcher:
         self.criterion.clear()
         if layout.n_missing and missing_left == (step > 0):
             self.criterion.move(span.items + layout.present, layout.n_missing, 1)
-            sweep.extra_rows = layout.n_missing
+            sweep.extra_rows = self.criterion.count_rows(span.items + layout.present, layout.n_missing)
 
     cdef void sweep_both_ways(self, const Span* span, Layout layout, bint missing_left) noexcept nogil:
         if layout.gap:
@@ -237,16 +229,19 @@ cdef class Searcher:
             return False
         for i in range(count if self.limits.min_samples_leaf > 1 or self.limits.min_weight_leaf else 0):
             category = self.categories[i]
-            if category.count < self.criterion.least_rows:
+            if self.rows_in(span, category) < self.criterion.least_rows:
                 return False
             if weight_of(span.items + category.start, category.count, units) < self.criterion.least_units:
                 return False
         return True
 
+    cdef inline int32_t rows_in(self, const Span* span, Group category) noexcept nogil:
+        return self.criterion.count_rows(span.items + category.start, category.count)
+
     cdef inline void move_category(self, const Span* span, int32_t position, int64_t sign) noexcept nogil:
         cdef Group category = self.categories[position]
         self.criterion.move(span.items + category.start, category.count, sign)
-        self.criterion.sweep.extra_rows += sign * category.count
+        self.criterion.sweep.extra_rows += sign * self.rows_in(span, category)
 
     cdef inline void consider_categories(self, int32_t cut) noexcept nogil:
         self.criterion.sweep.origin, self.criterion.sweep.step = cut, 1
@@ -302,8 +297,8 @@ cdef class Searcher:
             units = self.criterion.near_units
             outcome.gain -= self.criterion.side_cost(False)
             outcome.information -= xlog2x(<double>units / self.criterion.node.summary.total_units)
-            if category.count >= self.criterion.least_rows and units >= self.criterion.least_units:
-                outcome.n_large += 1
+            if units >= self.criterion.least_units:
+                outcome.n_large += self.rows_in(span, category) >= self.criterion.least_rows
             if category.count * SUMS_A_MOVE < self.criterion.width:
                 self.criterion.move(span.items + category.start, category.count, -1)
             else:
@@ -331,18 +326,22 @@ cdef class Searcher:
             self.criterion.attach(node)
         cdef const Span* span = self.in_order(node, node.spans + node.chosen)
         cdef const Node* view = self.criterion.node
-        if view != node:
+        if view != node and not self.is_binned:
             self.histograms.name_stand_ins()
         if self.n_levels[column]:
             self.mark_categories(view, span, &test, records)
         else:
             self.mark_threshold(view, span, &test)
-        if view != node:
+        if view != node and node.rows.ids:
             self.histograms.pass_on_marks(node)
         if self.shares_missing:
             node.n_shared = self.lay_out(node, span).n_missing
         records.add_test(test)
         return test.n_children
+
+    cdef inline int32_t witness(self, const Node* node, Item item) noexcept nogil:
+        """What a record holds in place of the item's value: its row, or the code of its bin."""
+        return <int32_t>key_of(item) if self.is_binned else node.rows.ids[place_of(item)]
 
     cdef void mark_threshold(self, const Node* node, const Span* span, TestRecord* test) noexcept nogil:
         cdef Layout layout = self.lay_out(node, span)
@@ -366,11 +365,11 @@ cdef class Searcher:
         cdef bint at_common = layout.n_common and cut == layout.gap
         test.row_below = COMMON_ROW
         if not (at_common and common_left):
-            test.row_below = node.rows.ids[place_of(span.items[cut - 1])]
+            test.row_below = self.witness(node, span.items[cut - 1])
         if at_common and not common_left:
             test.row_above = COMMON_ROW
         elif cut < layout.present:
-            test.row_above = node.rows.ids[place_of(span.items[cut])]
+            test.row_above = self.witness(node, span.items[cut])
 
     cdef int mark_categories(
         self, const Node* node, const Span* span, TestRecord* test, Records records
@@ -390,7 +389,7 @@ cdef class Searcher:
             else:
                 branch = i >= span.best.cut
             if key_of(span.items[category.start]) != MISSING_KEY:
-                records.add_route(node.rows.ids[place_of(span.items[category.start])], branch)
+                records.add_route(self.witness(node, span.items[category.start]), branch)
                 test.n_routes += 1
             elif self.shares_missing:
                 branch, test.n_children = EVERY_CHILD, count - 1

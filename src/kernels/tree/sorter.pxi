@@ -173,7 +173,10 @@ cdef bint sort_block(Sorter sorter, Matrix block, real* tile, Py_ssize_t first, 
         column.start = start
         common = NAN if sorter.n_levels[first + j] else find_common(values, block.n_rows, &is_dominant)
         may_code = sorter.coder is not None and not (is_dominant and common == common)
-        if may_code and number_values(sorter.coder, values, block.n_rows, <uint16_t*>(sorter.items + start)):
+        if may_code:
+            sorter.coder.forget()
+            may_code = number_values(sorter.coder, values, 1, block.n_rows, <uint16_t*>(sorter.items + start))
+        if may_code:
             if not sorter.coder.rank_values(column, sorter.items, block.n_rows, common):
                 return False
             start = column.examples + column.n_codes

@@ -1,0 +1,112 @@
+"""Training rows in chunks, from a table in this process or from a Dask collection."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from fastml.backends.chunked_rows import AnyFeatures
+from fastml.backends.chunks import Chunks, ThisProcess
+from fastml.backends.memory import fits
+from fastml.backends.opening import Opened, TargetKind, open_chunks
+from fastml.backends.rows import Rows, split_rows
+from fastml.inputs import is_chunked
+from fastml.inputs.targets import require_some_weight
+from fastml.tree.categories import merge_levels
+from fastml.tree.problem import Sample
+from fastml.tree.tables import Categories, Table, read_table
+
+# As `split_rows` counts: a code costs less than a cell of X, and so does the rest of a row.
+CODE_WORK, CODE_CELLS, ROW_CELLS = 1 / 4, 1 / 8, 2
+BYTES_A_CELL, BYTES_A_ROW = 4, 32  # at most, of all that the chunks keep
+
+
+class ChunkedSample(NamedTuple):
+    """`table` describes X, and holds none of it."""
+
+    table: Table
+    chunks: Chunks[Sample]
+    sizes: list[int]  # each chunk's rows that have weight
+    n_classes: np.ndarray
+    total_weight: float
+    is_weighted: bool
+
+
+class InMemory(ThisProcess):
+    """Where all is known to fit, so that no task need look at the memory left."""
+
+    def map(self, task: Callable[..., Any], calls: Sequence[tuple]) -> list:
+        return self.each(task, calls)
+
+
+def cut_into_chunks(sample: Sample, threads: int) -> ChunkedSample:
+    table, targets, weights, n_classes = sample
+    _require_dense(table)
+    site = InMemory(threads) if _has_room(*table.values.shape) else ThisProcess(threads)
+    chunks = [
+        Sample(table.cut(rows), targets[rows], None if weights is None else weights[rows], n_classes)
+        for rows in _split(*table.values.shape)
+    ]
+    sizes = [*map(_count_rows, chunks)]
+    return ChunkedSample(
+        table, Chunks(site, chunks), sizes, n_classes, sample.total_weight, weights is not None
+    )
+
+
+def is_oversized(X: Any) -> bool:
+    """True for an array so large that even its y is best read a chunk at a time."""
+    return isinstance(X, np.ndarray) and X.ndim == 2 and not _has_room(*X.shape)
+
+
+def open_tables(
+    X: Any, y: Any, sample_weight: Any, categorical_features: Any, threads: int, kind: TargetKind
+) -> Opened:
+    """Each chunk is read as a table of its own, with the categories that it happens to hold."""
+    parts = X if is_chunked(X) else tuple(X[rows] for rows in _split(*X.shape))
+    read = partial(read_table, categorical_features=categorical_features)
+    opened = open_chunks(parts, y, sample_weight, threads, kind, several=True, read=read)
+    _require_dense(opened.rows.features)
+    return opened
+
+
+def _split(n_rows: int, n_columns: int) -> list[slice]:
+    return split_rows(n_rows, n_columns * CODE_WORK, n_columns * CODE_CELLS + ROW_CELLS)
+
+
+def _has_room(n_rows: int, n_columns: int) -> bool:
+    return fits(2 * n_rows * (BYTES_A_CELL * n_columns + BYTES_A_ROW))
+
+
+def _require_dense(X: AnyFeatures) -> None:
+    if X.is_sparse:
+        raise ValueError("max_bins cannot be used with sparse X. Leave it None, or pass a dense table.")
+
+
+def open_sample(opened: Opened, n_classes: np.ndarray, make_sample: Callable[..., Sample]) -> ChunkedSample:
+    """`make_sample(table, y, weights)` runs on each chunk, once all tables have the same categories."""
+    chunks, X = opened.rows.chunks, opened.rows.features
+    categories = chunks.total(lambda rows: rows.features.categories, _merge_categories)
+    samples = chunks.map(partial(_conform, make_sample), [chunks.site.share(categories)] * len(chunks))
+    sizes, weights, is_weighted = zip(*samples.each(_describe), strict=True)
+    require_some_weight(sum(sizes))
+    outline = Table(np.broadcast_to(np.nan, (X.n_rows, X.n_columns)), X.names, categories)
+    return ChunkedSample(outline, samples, list(sizes), n_classes, sum(weights), any(is_weighted))
+
+
+def _merge_categories(first: Categories | None, second: Categories | None) -> Categories | None:
+    if first is None or second is None:
+        return first or second
+    return [*map(merge_levels, first, second)]
+
+
+def _conform(make_sample: Callable[..., Sample], rows: Rows, categories: Categories | None) -> Sample:
+    return make_sample(cast(Table, rows.features).with_categories(categories), *rows.alongside)
+
+
+def _describe(chunk: Sample) -> tuple[int, float, bool]:
+    return _count_rows(chunk), chunk.total_weight, chunk.weights is not None
+
+
+def _count_rows(chunk: Sample) -> int:
+    return len(chunk.targets) if chunk.weights is None else int(np.count_nonzero(chunk.weights))
