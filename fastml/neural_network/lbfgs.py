@@ -29,11 +29,11 @@ def loss_and_gradient(
 def minimize_loss(trainer: Trainer, settings: Any) -> OptimizeResult:
     """Leaves the best weights in the trainer, whose batch must be all the rows."""
     layout = trainer.layout
-    real = np.flatnonzero(layout.pack(layout.unpack(np.ones(layout.weights_shape))))  # not padding
+    real = np.flatnonzero(layout.pack(layout.unpack(np.ones(layout.n_cells))))  # not padding
 
     def move_to(point: np.ndarray) -> None:
         trainer.network.weights.fill(0)
-        trainer.network.weights.reshape(-1)[real] = point
+        trainer.network.weights[real] = point
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
         move_to(point)

@@ -1,17 +1,15 @@
 """Between a network's weights as users see them and as the kernels lay them out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml.kernels.network.activations import ACTIVATIONS
-from fastml.kernels.network.layout import Network, lay_out, spaced
-from fastml.kernels.network.outputs import LINKS
+from fastml.kernels.network.layout import lay_out, panel_at, spaced
 from fastml.kernels.processor import TILE_ROWS
-from fastml.kernels.tile import aligned_zeros, lane_count, round_up
+from fastml.kernels.tile import aligned_buffers, aligned_zeros, lane_count, round_up
 
 
 class Weights(NamedTuple):
@@ -56,34 +54,34 @@ class Layout:
         self.sizes, self.dtype = sizes, dtype
         self.layers = lay_out(sizes, dtype, sparse_input)
         self.table = np.array(self.layers)
-        self.panels = list(self._panels())
+        self.panels = [
+            (number, panel_at(layer, position, min))
+            for number, layer in enumerate(self.layers)
+            for position in range(layer.n_panels)
+        ]
         last = self.layers[-1]
-        n_rows = self.panels[-1][1] + last.panel_rows
-        self.weights_shape = (n_rows, max(layer.panel_width for layer in self.layers))
+        self.n_cells = last.first_cell + last.padded_outputs * last.panel_rows
+        self.n_rows = last.first_row + last.n_panels * last.panel_rows
+        self.panel_width = max(panel.width for _, panel in self.panels)
         self.unit_columns = spaced(last.target + last.padded_outputs, dtype)
         self.delta_columns = spaced(last.delta + last.padded_outputs, dtype)
         self.sheet_shape = (3 * last.padded_outputs + 1, lane_count(dtype))
         self.later_products = sum(layer.inputs * layer.padded_outputs for layer in self.layers[1:])
 
-    def _panels(self) -> Iterator[tuple[int, int, slice]]:
-        """Each panel's layer, its row of biases among the weights, and its outputs."""
-        for number, layer in enumerate(self.layers):
-            for position, column in enumerate(range(0, layer.outputs, layer.panel_width)):
-                outputs = slice(column, min(column + layer.panel_width, layer.outputs))
-                yield number, layer.first_row + position * layer.panel_rows, outputs
-
     def products_per_row(self, cells_per_row: float) -> float:
         """Multiplications in one row's forward pass."""
         return cells_per_row * self.layers[0].padded_outputs + self.later_products
 
+    def blank(self) -> np.ndarray:
+        """An array laid out like the weights, not cleared."""
+        return aligned_buffers(self.dtype, (1, self.n_cells))[0][0]
+
     def pack(self, weights: Weights | None) -> np.ndarray:
         """None packs as zeros."""
-        packed = aligned_zeros(self.weights_shape, self.dtype)
+        packed = aligned_zeros((self.n_cells,), self.dtype)
         if weights is not None:
-            for number, row, outputs in self.panels:
-                coefs = weights.coefs[number][:, outputs]
-                packed[row, : coefs.shape[1]] = weights.intercepts[number][outputs]
-                packed[row + 1 : row + 1 + len(coefs), : coefs.shape[1]] = coefs
+            for place, values in self._pair(packed, weights):
+                place[:] = values
         return packed
 
     def unpack(self, packed: np.ndarray) -> Weights:
@@ -91,14 +89,17 @@ class Layout:
             [np.empty((layer.inputs, layer.outputs), self.dtype) for layer in self.layers],
             [np.empty(layer.outputs, self.dtype) for layer in self.layers],
         )
-        for number, row, outputs in self.panels:
-            coefs = weights.coefs[number][:, outputs]
-            weights.intercepts[number][outputs] = packed[row, : coefs.shape[1]]
-            coefs[:] = packed[row + 1 : row + 1 + len(coefs), : coefs.shape[1]]
+        for values, place in self._pair(packed, weights):
+            place[:] = values
         return weights
 
-    def network(self, model: Model) -> Network:
-        return Network(self.table, self.pack(model.weights), ACTIVATIONS[model.activation], LINKS[model.link])
+    def _pair(self, packed: np.ndarray, weights: Weights) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Matching views of the two forms."""
+        for number, (column, width, _, first_cell, n_rows) in self.panels:
+            matrix = packed[first_cell : first_cell + n_rows * width].reshape(n_rows, width)
+            coefs = weights.coefs[number][:, column : column + width]
+            yield matrix[0, : coefs.shape[1]], weights.intercepts[number][column : column + width]
+            yield matrix[1 : 1 + len(coefs), : coefs.shape[1]], coefs
 
     def units(self, n_rows: int) -> np.ndarray:
         units = aligned_zeros((round_up(n_rows, TILE_ROWS), self.unit_columns), self.dtype)
@@ -108,3 +109,30 @@ class Layout:
 
 
 layout_for = lru_cache(maxsize=16)(Layout)
+
+
+class PackedMoments(Sequence[Weights]):
+    """Moments as a fit left them, for the next to copy. They are unpacked to be read or pickled."""
+
+    def __init__(self, layout: Layout, arrays: Sequence[np.ndarray]) -> None:
+        self.layout, self.arrays = layout, arrays
+
+    def __len__(self) -> int:
+        return len(self.arrays)
+
+    def __getitem__(self, position: Any) -> Any:
+        return self.layout.unpack(self.arrays[position])
+
+    def __reduce__(self) -> tuple:
+        return list, ([*self],)
+
+
+def pack_moment(layout: Layout, moments: Sequence[Weights], position: int) -> np.ndarray:
+    """A new array, of zeros if there is no such moment."""
+    if position >= len(moments):
+        return layout.pack(None)
+    if not (isinstance(moments, PackedMoments) and moments.layout is layout):
+        return layout.pack(moments[position])
+    packed = layout.blank()
+    packed[:] = moments.arrays[position]
+    return packed

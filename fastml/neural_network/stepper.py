@@ -2,26 +2,28 @@
 
 import time
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
+from operator import call
 from typing import NamedTuple
 
 import numpy as np
 
 from fastml.backends.pacing import Pacer
 from fastml.backends.threads import run_each
-from fastml.kernels.network.activations import Dropout
+from fastml.kernels.network.activations import ACTIVATIONS, Dropout
 from fastml.kernels.network.gradient import Learner
+from fastml.kernels.network.layout import Network
 from fastml.kernels.network.optimizers import Moments, Optimizer
-from fastml.kernels.network.outputs import Examples
+from fastml.kernels.network.outputs import LINKS, Examples
 from fastml.kernels.network.products import Operands
 from fastml.kernels.network.training import Epoch, Workspace, train
 from fastml.kernels.processor import TILE_ROWS
 from fastml.kernels.team import new_team
 from fastml.kernels.tile import aligned_zeros, lane_count
 from fastml.neural_network.feed import Feed
-from fastml.neural_network.packing import Layout, Model, Weights, layout_for
+from fastml.neural_network.packing import Layout, Model, PackedMoments, Weights, layout_for, pack_moment
 from fastml.neural_network.request import require_bfloat16
 
 # Work is counted in a forward pass's multiplications. A core trains on about 25 a nanosecond.
@@ -30,6 +32,7 @@ CALL_WORK = 4_000_000_000
 TRIAL_WORK = 40_000_000  # enough to time; an epoch of less would not repay the waking of threads
 # A thread's part of a slice: the least that can pay, what usually pays, and what always does.
 LEAST_SHARE_WORK, USUAL_SHARE_WORK, AMPLE_SHARE_WORK = 100_000, 600_000, 10_000_000
+CELLS_WORTH_THREADS = 1 << 17  # of the weights, to copy them side by side with their moments
 LEAST_SLICE_ROWS, MOST_SLICE_ROWS, SLICE_CELLS = 256, 2048, 1 << 16
 
 
@@ -69,7 +72,7 @@ class State(NamedTuple):
     """All that steps change. It is not packed, since another machine may have other vectors."""
 
     model: Model
-    moments: list[Weights]  # those that are missing are zero
+    moments: Sequence[Weights]  # those that are missing are zero
     pending: Weights | None  # the gradient of an open batch
     tally: Tally
 
@@ -78,10 +81,10 @@ class Stepper:
     def __init__(self, regime: Regime, state: State, threads: int) -> None:
         if regime.in_bfloat16:
             require_bfloat16()
-        self.regime, self.batch_size = regime, regime.batch_size
+        self.regime, self.batch_size, self.threads = regime, regime.batch_size, threads
         self.layout = layout = layout_for(state.model.weights.sizes, regime.dtype, regime.is_sparse)
         self.restore(state)
-        self.penalties = np.zeros(layout.weights_shape[0] // TILE_ROWS)
+        self.penalties = np.zeros(layout.n_rows // TILE_ROWS)
 
         most_rows = min(max(SLICE_CELLS // layout.unit_columns, LEAST_SLICE_ROWS), MOST_SLICE_ROWS)
         slice_rows = -(-self.batch_size // -(-self.batch_size // most_rows))  # even slices
@@ -97,19 +100,23 @@ class Stepper:
         self.work = _workspace(layout, slice_rows, sizes[-1], regime.in_bfloat16)
 
     def restore(self, state: State) -> None:
-        self.model, self.tally, pack = state.model, replace(state.tally), self.layout.pack
-        self.network, self.pending = self.layout.network(state.model), pack(state.pending)
-        self.moments = Moments(*map(pack, [*state.moments, None, None][:2]))
+        layout, model = self.layout, state.model
+        packers = [
+            partial(layout.pack, model.weights),
+            *(partial(pack_moment, layout, state.moments, n) for n in (0, 1)),
+        ]
+        weights, *moments = run_each(
+            call, packers, self.threads if layout.n_cells > CELLS_WORTH_THREADS else 1
+        )
+        self.network = Network(layout.table, weights, ACTIVATIONS[model.activation], LINKS[model.link])
+        self.model, self.moments, self.tally = model, Moments(*moments), replace(state.tally)
+        self.pending = layout.blank() if state.pending is None else layout.pack(state.pending)
 
     def state(self) -> State:
-        unpack = self.layout.unpack
-        pending = unpack(self.pending) if self.tally.open_weight else None
-        return State(
-            self.model._replace(weights=self.weights()),
-            [*map(unpack, self.moments)],
-            pending,
-            replace(self.tally),
-        )
+        """Its moments are those that further steps would change."""
+        pending = self.layout.unpack(self.pending) if self.tally.open_weight else None
+        model = self.model._replace(weights=self.weights())
+        return State(model, PackedMoments(self.layout, self.moments), pending, replace(self.tally))
 
     def learn(self, feed: Feed, lap: Lap) -> None:
         """Go on with the epoch, through all of the feed's rows."""
@@ -173,7 +180,7 @@ def _team_sizes(slice_work: float, threads: int) -> list[int]:
 
 
 def _workspace(layout: Layout, slice_rows: int, shares: int, in_bfloat16: bool) -> Workspace:
-    dtype, units, panel_width = layout.dtype, layout.units(slice_rows), layout.weights_shape[1]
+    dtype, units, panel_width = layout.dtype, layout.units(slice_rows), layout.panel_width
     widest = max(layer.padded_outputs for layer in layout.layers)
     operands = Operands(None, None)
     if in_bfloat16:
@@ -193,12 +200,13 @@ def _workspace(layout: Layout, slice_rows: int, shares: int, in_bfloat16: bool) 
     )
 
 
+@lru_cache(maxsize=64)
 def _weight_bounds(layout: Layout, shares: int) -> np.ndarray:
     """Cut the rows of the weights, between tiles, into shares of about equal work."""
     if shares == 1:
-        return np.array([0, layout.weights_shape[0]])
+        return np.array([0, layout.n_rows])
     lanes = lane_count(layout.dtype)
-    vectors = [-(-(outputs.stop - outputs.start) // lanes) for _, _, outputs in layout.panels]
-    tiles = [layout.layers[number].panel_rows // TILE_ROWS for number, _, _ in layout.panels]
+    vectors = [panel.width // lanes for _, panel in layout.panels]
+    tiles = [panel.n_rows // TILE_ROWS for _, panel in layout.panels]
     work = np.cumsum(np.repeat(np.maximum(vectors, 1.5), tiles))  # a one-vector tile waits on its own sums
     return TILE_ROWS * np.searchsorted(work, np.linspace(0, work[-1], shares + 1), side="right")

@@ -1,7 +1,7 @@
 """The loop over epochs for Adam and SGD: the rate's schedule, validation, and when to stop."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from fastml.kernels.network.activations import Dropout
 from fastml.kernels.network.optimizers import Optimizer
-from fastml.neural_network.packing import Weights
+from fastml.neural_network.packing import PackedMoments, Weights
 from fastml.neural_network.stepper import Lap
 from fastml.neural_network.trainer import Trainer
 from fastml.progress import loss_bar
@@ -24,7 +24,7 @@ class Progress:
     """All that training needs, beside the weights, to go on exactly as if it had never stopped."""
 
     seed: int
-    moments: list[Weights] = field(default_factory=list)  # one for SGD, two for Adam
+    moments: Sequence[Weights] = field(default_factory=list)  # one for SGD, two for Adam
     steps: int = 0
     rows_seen: int = 0
     rate_cuts: int = 0
@@ -80,7 +80,7 @@ class Descent:
 
     def result(self) -> tuple[Weights, Progress]:
         kept = self.trainer.moments[: count_moments(self.settings.solver)]
-        self.progress.moments = [self.trainer.layout.unpack(moment) for moment in kept]
+        self.progress.moments = PackedMoments(self.trainer.layout, kept)
         return self.best_weights or self.trainer.weights(), self.progress
 
     def _run_epoch(self) -> float:

@@ -1,5 +1,6 @@
 """Runs epochs over a course. A table in memory comes to the model; the model travels to chunks."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -18,7 +19,7 @@ class Trainer(Stepper):
     def __init__(
         self,
         model: Model,
-        moments: list[Weights],
+        moments: Sequence[Weights],
         course: Course,
         batch_size: int,
         threads: int,

@@ -20,7 +20,7 @@ def backward(
         for panel in each_panel(lower):
             stop = minimum(panel.column + panel.width, upper.inputs)
             for source in each_panel(upper):
-                weights = network.weights[source.first_row + 1 :][panel.column : stop, : source.width]
+                weights = source.of(network.weights)[1:][panel.column : stop]
                 copy_transposed(weights, turned[source.column :][: source.width, : panel.width])
             right = paired(turned[: upper.outputs, : panel.width], 0, operands.right)
             for zero, row in each_tile(units.shape[0], panel.width, units):

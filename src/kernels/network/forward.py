@@ -86,12 +86,12 @@ def _multiply_layer(weights: Array, layer: Layer, slope: Block, part: Slice, ope
     outputs = outputs_of(layer, part.units)
 
     for panel in each_panel(layer):
-        stacked = weights[panel.first_row :]
-        right = paired(stacked[:dense_inputs, : panel.width], 0, operands.right)
+        matrix = panel.of(weights)
+        right = paired(matrix[:dense_inputs], 0, operands.right)
         for zero, row in each_tile(part.rows.shape[0], panel.width, outputs):
-            fetch = partial(_fetch_panel, stacked[layer.panel_rows :], row // TILE_ROWS * right.shape[0])
+            fetch = partial(_fetch_panel, matrix[layer.panel_rows :], row // TILE_ROWS * right.shape[0])
             dense = partial(operands.multiply, zero, inputs, right, row, fetch)
-            sparse = partial(multiply_sparse, zero, part.X, part.rows[row:], stacked)
+            sparse = partial(multiply_sparse, zero, part.X, part.rows[row:], matrix)
             z = branch(is_sparse, sparse, dense) if isinstance(part.X, SparseRows) else dense()
             store(outputs, (row, panel.column), rectify(z, slope))
 

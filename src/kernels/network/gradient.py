@@ -8,6 +8,7 @@ from fastml.kernels.csr import SparseRows
 from fastml.kernels.network.layout import (
     Layer,
     Network,
+    Panel,
     Slice,
     deltas_of,
     each_panel,
@@ -18,6 +19,7 @@ from fastml.kernels.network.layout import (
 )
 from fastml.kernels.network.optimizers import Moments, Optimizer, Step, adam, momentum
 from fastml.kernels.network.products import Operands, add_sparse_gradient, paired
+from fastml.kernels.processor import TILE_ROWS
 from fastml.kernels.vector import (
     Array,
     Block,
@@ -46,6 +48,12 @@ class Learner(NamedTuple):
     pending: Any  # the gradient of the batch's earlier slices, laid out like the weights
     penalties: Any  # α·Σ weight² of each tile, summed over the steps like the loss
 
+    def of(self, panel: Panel) -> "Learner":
+        moments = Moments(*map(panel.of, self.moments))
+        return Learner(
+            self.optimizer, moments, panel.of(self.pending), self.penalties[panel.first_row // TILE_ROWS :]
+        )
+
 
 def descend(
     network: Network, learner: Learner, step: Step, part: Slice, owned: slice, operands: Operands
@@ -62,23 +70,20 @@ def descend(
             stop = minimum(owned.stop - panel.first_row, layer.panel_rows)
             deltas = deltas_of(layer, part.deltas)[:, panel.column : panel.column + panel.width]
             right = paired(deltas[: where(start < stop, dense_rows, 0)], 0, operands.right)
+            own, weights = learner.of(panel), panel.of(network.weights)
 
             for zero in tile_of_width(panel.width, part.units):
                 if isinstance(part.X, SparseRows):
                     with when(is_sparse & (start < stop)):
-                        pending = learner.pending[panel.first_row :]
                         add_sparse_gradient(
-                            zero, part.X, part.rows, deltas, pending, slice(start, stop), step.opens
+                            zero, part.X, part.rows, deltas, own.pending, slice(start, stop), step.opens
                         )
                 for row in span(start, stop, zero.rows):
-                    at = panel.first_row + row
-                    fetch = partial(
-                        _fetch, inputs[row + INPUTS_FETCHED_AHEAD], [network.weights, *learner.moments], at
-                    )
+                    fetch = partial(_fetch, inputs[row + INPUTS_FETCHED_AHEAD], [weights, *own.moments], row)
                     product = operands.multiply(zero, inputs, right, row, fetch)
-                    gradient = _with_pending(product, learner.pending, at, is_sparse | ~step.opens)
-                    move = partial(_move, network, learner, step, gradient, at, _penalised(layer, row, zero))
-                    branch(step.closes, move, partial(store, learner.pending, (at, 0), gradient))
+                    gradient = _with_pending(product, own.pending, row, is_sparse | ~step.opens)
+                    move = partial(_move, weights, own, step, gradient, row, _penalised(layer, row, zero))
+                    branch(step.closes, move, partial(store, own.pending, (row, 0), gradient))
 
 
 def _fetch(coming_inputs: Array, state: list[Array], row: Block, k: Block) -> None:
@@ -97,20 +102,18 @@ def _penalised(layer: Layer, row: Block, tile: Block) -> Block:
     return stack([(row + r > 0) & (row + r <= layer.inputs) for r in range(tile.rows)])
 
 
-def _move(
-    network: Network, learner: Learner, step: Step, summed: Block, row: Block, penalised: Block
-) -> None:
+def _move(weights: Array, learner: Learner, step: Step, summed: Block, row: Block, penalised: Block) -> None:
     alphas = where(penalised, learner.optimizer.penalty, 0)
 
     def apply(rule: Callable) -> None:
         squares = zeros(summed)
         for r, (gradient, alpha) in enumerate(zip(summed.each_row(), alphas.each_row(), strict=True)):
-            w = load(gradient, network.weights, (row + r, 0))
+            w = load(gradient, weights, (row + r, 0))
             squares = fma(
                 alpha, reduce(lambda total, part: fma(part, part, total), w.each_vector(), 0), squares
             )
             moved = rule(learner.optimizer, step, learner.moments, row + r, w, fma(alpha, w, gradient))
-            store(network.weights, (row + r, 0), moved)
+            store(weights, (row + r, 0), moved)
         tile = row // summed.rows
         learner.penalties[tile] = fma(step.loss_scale, total(squares), learner.penalties[tile])
 

@@ -1,13 +1,14 @@
 """Where a network's numbers lie in memory.
 
 Weights. A layer is a matrix with its biases in row 0. It is cut into panels no wider than a tile, and all
-panels are stacked in one array, so that a tile reads its panel front to back.
+panels follow one another in one flat array, so that a tile reads its panel front to back.
 
 Units. Each row holds one example's values for all layers side by side, each layer starting on a vector.
 Just before a layer stands a 1, which meets the biases in the same product as the weights.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -30,9 +31,13 @@ class Layer(NamedTuple):
     source: Any  # the column of the units that holds the 1 before the inputs
     target: Any  # the column of the units that holds the first output
     delta: Any  # the column of the deltas that belongs to the first output
-    first_row: Any  # of its first panel, among the weights
+    first_row: Any  # counting the rows of all earlier panels
+    first_cell: Any  # among the weights
     panel_rows: Any
+    n_panels: Any
     panel_width: Any
+    n_wider: Any  # the first panels are one vector wider
+    lanes: Any
 
 
 class Network(NamedTuple):
@@ -52,9 +57,18 @@ class Slice(NamedTuple):
 
 
 class Panel(NamedTuple):
-    column: Block  # its first output
-    first_row: Block
-    width: Block
+    column: Any  # its first output
+    width: Any
+    first_row: Any
+    first_cell: Any
+    n_rows: Any
+
+    def of(self, weights: Array) -> Array:
+        """Its matrix, within the weights or an array laid out like them."""
+        size = weights.dtype.itemsize
+        return replace(
+            weights[self.first_cell :], shape=(self.n_rows, self.width), strides=(self.width * size, size)
+        )
 
 
 def lay_out(sizes: tuple[int, ...], dtype: np.dtype, sparse_input: bool) -> list[Layer]:
@@ -62,15 +76,15 @@ def lay_out(sizes: tuple[int, ...], dtype: np.dtype, sparse_input: bool) -> list
     lanes = lane_count(dtype)
     layers = []
     source, target = lanes - 1, 2 * lanes + (0 if sparse_input else round_up(sizes[0], lanes))
-    delta = first_row = 0
+    delta = row = cell = 0
     for inputs, outputs in pairwise(sizes):
         padded = round_up(outputs, lanes)
         n_panels = -(-padded // (TILE_VECTORS * lanes))
-        width = round_up(-(-padded // n_panels), lanes)  # even panels: five vectors run best as 3 + 2
-        rows = round_up(1 + inputs, TILE_ROWS)
-        layers.append(Layer(inputs, outputs, padded, source, target, delta, first_row, rows, width))
+        vectors, n_wider = divmod(padded // lanes, n_panels)  # five vectors run best as 3 + 2
+        panels = round_up(1 + inputs, TILE_ROWS), n_panels, vectors * lanes, n_wider, lanes
+        layers.append(layer := Layer(inputs, outputs, padded, source, target, delta, row, cell, *panels))
         source, target = target - 1, target + padded + lanes
-        delta, first_row = delta + padded, first_row + n_panels * rows
+        delta, row, cell = delta + padded, row + n_panels * layer.panel_rows, cell + padded * layer.panel_rows
     return layers
 
 
@@ -92,10 +106,18 @@ def reads_sparse(layer: Layer, part: Slice) -> Block:
     return (layer.first_row == 0) & isinstance(part.X, SparseRows)
 
 
+def panel_at(layer: Layer, number: Any, lesser: Callable = minimum) -> Panel:
+    """Python calls this too, with `min`."""
+    start, stop = (
+        n * layer.panel_width + lesser(n, layer.n_wider) * layer.lanes for n in (number, number + 1)
+    )
+    rows = layer.panel_rows
+    return Panel(start, stop - start, layer.first_row + number * rows, layer.first_cell + start * rows, rows)
+
+
 def each_panel(layer: Layer) -> Iterator[Panel]:
-    for column in span(0, layer.outputs, layer.panel_width):
-        first_row = layer.first_row + column // layer.panel_width * layer.panel_rows
-        yield Panel(column, first_row, minimum(layer.panel_width, layer.padded_outputs - column))
+    for number in span(0, layer.n_panels):
+        yield panel_at(layer, number)
 
 
 def tile_of_width(width: Block, kind: Array) -> Iterator[Block]:
