@@ -131,7 +131,10 @@ def gradient(X: Any, y: np.ndarray, weights: np.ndarray | None, theta: Coefficie
 def column_moments(X: Any, factors: np.ndarray) -> np.ndarray:
     """factors @ (1, X) and factors @ (1, X²), stacked."""
     n_scores, n_columns = len(factors), X.shape[1]
-    if isinstance(X, np.ndarray):
+    if isinstance(X, np.ndarray) and n_scores == 1:
+        sums = np.zeros((2, 1 + round_up(n_columns, LANES), 1))
+        moments.add_single_moments(X, factors[0], np.empty(_depth(X)), sums[0, 1:, 0], sums[1, 1:, 0])
+    elif isinstance(X, np.ndarray):
         space = _class_space(X, n_scores)
         sums = buffer((2, 1 + round_up(n_columns, CLASS_TILE_ROWS), space.scores.shape[1]))
         moments.add_moments(X, np.ascontiguousarray(factors), space, sums[0, 1:], sums[1, 1:])

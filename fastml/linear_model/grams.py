@@ -3,7 +3,6 @@
 Results stay as the kernels leave them, a padded lower triangle, until `unfold` is called on their total.
 """
 
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from fastml.kernels.tile import lane_count, round_up
 from fastml.linear_model.blocks import EQUAL_WEIGHTS, buffer, new_panel, table_of
 
 PANEL_ROWS = 64  # also bounds the rounding error of the exact sums
-MOST_REMEMBERED_COLUMNS = 200
 MOST_NARROW_COLUMNS = {np.float64: 52, np.float32: 400}  # up to which `narrow_gram` measures faster
 
 
@@ -85,15 +83,6 @@ def _narrow_workspace(shift: np.ndarray, target_shift: np.ndarray, dtype: Any) -
 
 def unfold(sums: np.ndarray, n_columns: int, size: int) -> np.ndarray:
     """The symmetric matrices over (1, X, Y) that the results of `grams` stand for."""
-    places = _remembered_places if size <= MOST_REMEMBERED_COLUMNS else _places
-    return sums.reshape(*sums.shape[:-2], -1).take(places(n_columns, size, sums.shape[-1]), axis=-1)
-
-
-def _places(n_columns: int, size: int, width: int) -> np.ndarray:
-    """Where each cell of the symmetric matrix lies in a lower triangle over (X, 1, Y)."""
-    order = np.concatenate([[n_columns], np.arange(n_columns), np.arange(n_columns + 1, size)])
-    places = np.add.outer(order * width, order)
-    return np.maximum(places, places.T)
-
-
-_remembered_places = lru_cache(maxsize=8)(_places)
+    matrices = np.empty((*sums.shape[:-2], size, size))
+    gram.unfold(sums.reshape(-1, *sums.shape[-2:]), n_columns, matrices.reshape(-1, size, size))
+    return matrices

@@ -1,12 +1,13 @@
 """LinearRegression."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import linalg
 
 from fastml.backends.blas import one_blas_thread
 from fastml.backends.chunked_rows import AnyRows
+from fastml.linear_model.background import interruptibly
 from fastml.linear_model.gradient_descent import Schedule, descend
 from fastml.linear_model.least_squares.normal_equations import solve
 from fastml.linear_model.least_squares.problem import Fit, Problem
@@ -88,11 +89,11 @@ class LinearRegression(LinearRegressor):
         rank = self.rank_
         with one_blas_thread():
             if self._row_gram_ is not None:
-                values = np.sqrt(linalg.eigvalsh(self._row_gram_)[::-1].clip(0))
+                values = np.sqrt(interruptibly(partial(np.linalg.eigvalsh, self._row_gram_))[::-1].clip(0))
             else:
                 sums = self._require_sums("singular_")
                 centred = solve(sums, 0).triangle[1:, 1 : sums.n_terms]
-                values = linalg.svdvals(centred)[: sums.n_rows]
+                values = interruptibly(partial(np.linalg.svdvals, centred))[: sums.n_rows]
         values[rank:] = 0
         return values.astype(self.coef_.dtype)
 

@@ -1,3 +1,7 @@
+import os
+import signal
+import threading
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,6 +12,8 @@ from sklearn import linear_model as peer
 from sklearn.exceptions import ConvergenceWarning
 
 from fastml.linear_model import LinearRegression, Ridge
+from fastml.linear_model.background import interruptibly
+from fastml.linear_model.least_squares import dual, non_negative, routes
 from tests.linear_model.plain import FORMS, NIST, dense, least_squares, nist, regression, theta_of, with_ones
 
 # Small, tall, with many columns, and wide: each is solved in its own way.
@@ -218,6 +224,7 @@ def test_wide_sparse_tables_are_solved_by_iteration(shape, alpha, rng):
 
 def test_slow_iteration_gives_way_to_the_gram_matrix(rng):
     X = sparse.random_array((2000, 300), density=0.05, format="csr", rng=rng) * np.geomspace(1e-4, 1e4, 300)
+    X = sparse.hstack([X, X[:, [150]] * 2])
     model = LinearRegression().fit(X, y := rng.normal(size=2000))
     assert model.solver_ == "cholesky"
     assert_allclose(theta_of(model), least_squares(dense(X), y), rtol=1e-5)
@@ -277,3 +284,58 @@ def test_a_bad_last_target_is_named(shape, value, word, rng):
     for fit in Ridge().fit, Ridge().partial_fit, LinearRegression(solver="gd").fit:
         with pytest.raises(ValueError, match=f"Input y contains {word}"):
             fit(X, y)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_very_wide_sparse_ridge_is_solved_in_the_dual(intercept, dtype, rng, monkeypatch):
+    X = sparse.random_array((150, 700), density=0.02, format="lil", dtype=dtype, rng=rng)
+    X[:, 3], X[5], X[7] = 2, 0, X[[8]]
+    Y, weights = rng.normal(size=(150, 2)) + 1e4, rng.integers(0, 4, 150)
+    monkeypatch.setattr(dual, "LEAST_COLUMNS", 0)
+    monkeypatch.delattr(routes, "fit_iteratively")
+    model = Ridge([0.01, 3], fit_intercept=intercept).fit(X, Y, weights)
+    for found, y, alpha in zip(theta_of(model), Y.T, [0.01, 3], strict=True):
+        (expected,) = least_squares(X, y, weights, alpha, intercept)
+        assert relative_error(found[1:], expected[1:]) < 1e-6
+        assert found[0] == pytest.approx(expected[0], rel=1e-7)
+
+
+@pytest.mark.parametrize("is_redundant", [False, True])
+def test_uneven_sparse_columns_are_preconditioned_only_if_the_solution_stays_shortest(is_redundant, rng):
+    X = rng.random((4000, 300)) * (rng.random((4000, 300)) < 1 / np.arange(2, 302))
+    X[:, -1] = 3 * X[:, 20] + X[:, 100] if is_redundant else X[:, -1]
+    model = LinearRegression(max_iter=1000).fit(sparse.csr_array(X), y := rng.normal(size=4000))
+    assert (model.n_iter_ > 40) == is_redundant
+    assert relative_error(theta_of(model), least_squares(X, y)) < 1e-6
+
+
+@pytest.mark.parametrize("closeness", [1, 1e-2, 1e-6, 0])
+def test_the_condition_of_many_columns_is_probed(closeness, rng):
+    X, y = regression(rng, 900, 250)
+    X[:, 0] = X[:, 9] + closeness * X[:, 0]
+    model = LinearRegression().fit(X, y)
+    assert (model.n_iter_, model.rank_) == (1 + (closeness < 1e-3), 250 - (closeness == 0))
+    assert relative_error(theta_of(model), least_squares(X, y)) < 1e-8
+
+
+@pytest.mark.parametrize("shape", [(60, 20), (20, 60), (30, 30), (1, 3)], ids=str)
+@pytest.mark.parametrize("seed", range(5))
+def test_the_stepwise_non_negative_solver_agrees_with_scipys(shape, seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    X, Y = rng.normal(size=shape) + seed * rng.normal(size=(shape[0], 1)), rng.normal(size=(shape[0], 2))
+    X[:, 0], X[:, 1] = X[:, -1] + 1e-9 * seed * X[:, 0], 0
+    best = non_negative.solve_non_negative(X, Y)
+    monkeypatch.setattr(non_negative, "MOST_UNBROKEN_WORK", 0)
+    found = non_negative.solve_non_negative(X, Y)
+    assert found.min() >= 0
+    assert_allclose(X @ found.T, X @ best.T, atol=1e-9)
+
+
+def test_ctrl_c_does_not_wait_for_a_long_call():
+    may_end = threading.Event()
+    with pytest.raises(KeyboardInterrupt):
+        interruptibly(lambda: (os.kill(os.getpid(), signal.SIGINT), may_end.wait()))
+    may_end.set()
+    with pytest.raises(ZeroDivisionError):
+        interruptibly(lambda: 1 / 0)

@@ -116,6 +116,15 @@ def test_curvature_passes(layout, rng):
     assert curvature_passes.reach(rows, theta[:1], theta[1:2]) == pytest.approx(abs(A @ theta[1]).max())
 
 
+@every_layout
+def test_column_moments(layout, rng):
+    for X, weights in tables(rng, layout):
+        A, shares = with_ones(X), np.ones(X.shape[0]) if weights is None else weights
+        assert_allclose(
+            passes.column_moments(rows_of(X, None, weights)), [shares @ A, shares @ A**2], atol=1e-11
+        )
+
+
 def test_a_confident_rows_loss_and_slope_keep_their_digits():
     rows = rows_of(np.ones((1, 1)), np.ones(1, np.int32), None)
     for theta in [[0, 100]], [[0, 0], [0, 100], [0, -900]]:

@@ -6,10 +6,14 @@ from scipy import optimize
 from fastml.backends.blas import one_blas_thread
 from fastml.backends.chunked_rows import AnyRows
 from fastml.linear_model import columns, passes
+from fastml.linear_model.least_squares.conjugate import System, conjugate_gradients
 from fastml.linear_model.least_squares.problem import Fit, Problem
 
 ROUNDING = 1e-14  # of a long sum, relatively
 SLIGHT_PENALTY = 1e-4  # of a usual column's sum of squares
+UNEVEN_SQUARES = 8  # the largest column's over a usual one's, beyond which preconditioning is worth a proof
+MOST_TRIAL_STEPS = 40
+MOST_STRAY = 1e-6  # the share of the coefficients that may lie outside the span of the rows
 
 
 class _Centred:
@@ -43,7 +47,7 @@ class _Centred:
 @one_blas_thread()
 def fit_iteratively(rows: AnyRows, problem: Problem, tol: float, max_iter: int) -> Fit:
     centred = _Centred(rows, problem.intercept)
-    solve, name = (_bounded, "lbfgs") if problem.positive else (_conjugate_gradients, "sparse_cg")
+    solve, name = (_bounded, "lbfgs") if problem.positive else (_unbounded, "sparse_cg")
     theta, most_steps = np.empty((len(problem.alphas), 1 + rows.features.n_columns)), 0
     for target, alpha in enumerate(problem.alphas):
         level = centred.best_level(target)
@@ -53,30 +57,36 @@ def fit_iteratively(rows: AnyRows, problem: Problem, tol: float, max_iter: int) 
     return Fit(theta, name, max(1, most_steps), converged=most_steps < max_iter)
 
 
-def _conjugate_gradients(
+def _unbounded(
     centred: _Centred, target: int, level: float, alpha: float, tol: float, max_iter: int
 ) -> tuple[np.ndarray, int]:
     """Stops when the slopes of the equilibrated columns have shrunk by `tol`.
 
     Preconditioned steps leave the span of the rows, and only a penalty brings them back to the shortest
-    solution. So where it is too slight for that, steps are not preconditioned.
+    solution. Where it is too slight for that, they count only if they prove to have stayed in that span.
     """
-    scales, coef = centred.scales(alpha), np.zeros(len(centred.means))
-    usual_square = np.median(centred.squares[centred.squares > 0]) if centred.squares.any() else 0
-    preconditioner = scales**2 if alpha > SLIGHT_PENALTY * usual_square else 1
-    residual = -centred.gradient(coef, level, target)[1]
-    goal = max(tol, ROUNDING) * np.linalg.norm(residual * scales)
-    direction, last_length = np.zeros_like(coef), np.inf
-    for steps in range(max_iter):
-        if np.linalg.norm(residual * scales) <= goal:
+
+    def times(direction: np.ndarray) -> np.ndarray:
+        return centred.gradient(direction, 0, None)[1] + alpha * direction
+
+    scales, squares, tol = centred.scales(alpha), centred.squares[centred.squares > 0], max(tol, ROUNDING)
+    system, right = (
+        System(times, scales**2, scales),
+        -centred.gradient(np.zeros(len(scales)), level, target)[1],
+    )
+    if not len(squares) or alpha > SLIGHT_PENALTY * (usual_square := np.median(squares)):
+        return conjugate_gradients(system, right, tol, max_iter)
+    if len(squares) < centred.rows.features.n_rows and squares.max() > UNEVEN_SQUARES * usual_square:
+        coef, steps = conjugate_gradients(system, right, tol, min(max_iter, MOST_TRIAL_STEPS))
+        if steps < min(max_iter, MOST_TRIAL_STEPS) and _is_in_span(centred, coef, scales, 2 * steps):
             return coef, steps
-        length = residual @ (steered := preconditioner * residual)
-        direction, last_length = steered + length / last_length * direction, length
-        bent = centred.gradient(direction, 0, None)[1] + alpha * direction
-        distance = length / (direction @ bent)
-        coef += distance * direction
-        residual -= distance * bent
-    return coef, max_iter
+    return conjugate_gradients(system._replace(preconditioner=1), right, tol, max_iter)
+
+
+def _is_in_span(centred: _Centred, coef: np.ndarray, scales: np.ndarray, max_iter: int) -> bool:
+    """Whether XᵀXz = coef has a solution."""
+    system = System(lambda direction: centred.gradient(direction, 0, None)[1], scales**2)
+    return conjugate_gradients(system, coef, MOST_STRAY, max_iter)[1] < max_iter
 
 
 def _bounded(

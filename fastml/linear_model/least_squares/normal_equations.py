@@ -3,15 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, optimize
-from scipy.linalg import lapack
+from scipy import linalg
 
 from fastml.backends.blas import one_blas_thread
 from fastml.kernels.linear.elimination import eliminate
 from fastml.kernels.vector import doubled
+from fastml.linear_model.least_squares.cholesky import MOST_AMPLIFICATION, factor
 from fastml.linear_model.least_squares.sums import Sums, widen
 
-MOST_AMPLIFICATION = 1e7  # of rounding errors by the quick solve, which then keeps nine digits or more
 LEAST_RESIDUAL = 1e-11  # of a target's sum of squares
 SMALL_SIZE = 128  # up to this many columns, exact elimination takes under a millisecond
 CELLS_ELIMINATED_AT_ONCE = 1 << 26
@@ -34,20 +33,6 @@ def diagonals(matrices: np.ndarray) -> np.ndarray:
     return np.einsum("...ii->...i", matrices)
 
 
-def invert_cholesky(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, float] | None:
-    """R with RᵀR = matrix, its inverse, and an estimate of the condition number after equilibration.
-
-    None where rounding errors would be amplified too much. The estimate is the sum of the variance
-    inflation factors, which is at least the reciprocal of the smallest eigenvalue.
-    """
-    upper, failed = lapack.dpotrf(matrix)
-    if failed:
-        return None
-    inverse = lapack.dtrtri(upper)[0]
-    condition = matrix.diagonal() @ np.einsum("ij,ij->i", inverse, inverse)
-    return (upper, inverse, condition) if condition <= MOST_AMPLIFICATION else None
-
-
 def solve(sums: Sums, alpha: float) -> Solution:
     quick = solve_quickly(sums, alpha) if sums.n_terms > SMALL_SIZE else None
     return quick if quick and keeps_residuals(sums, quick) else solve_exactly(sums, alpha)
@@ -63,20 +48,22 @@ def solve_quickly(sums: Sums, alpha: float) -> Solution | None:
     """By Cholesky's method in float64. None where a column may be redundant, or too few digits are left."""
     gram, size = sums.gram[0], sums.n_terms
     terms = slice(0 if sums.intercept else 1, size)
-    matrix = gram[:size, :size].copy()
-    diagonals(matrix)[1:] += alpha
-    if (factors := invert_cholesky(matrix[terms, terms])) is None:
-        return None
-    upper, inverse, condition = factors
-    if (sums.noise()[terms] @ abs(inverse)).max() >= 1:  # the test of `eliminate`, for all columns at once
+    matrix = gram[terms, terms].copy()
+    diagonals(matrix)[1 - size :] += alpha
+    norms = np.sqrt(matrix.diagonal())
+    cholesky = factor(matrix)
+    # This bounds the test of `eliminate`, for all columns at once.
+    if cholesky is None or sums.noise()[terms] @ np.sqrt(cholesky.variances) >= 1:
         return None
 
     triangle, theta = np.zeros((size, len(gram))), np.zeros((len(gram) - size, size))
-    triangle[terms, terms], triangle[terms, size:] = upper, inverse.T @ gram[terms, size:]
-    theta[:, terms] = (inverse @ triangle[terms, size:]).T
+    triangle[terms, terms] = cholesky.upper
+    if sums.n_targets:
+        triangle[terms, size:] = cholesky.solve_transposed(gram[terms, size:])
+        theta[:, terms] = cholesky.solve(triangle[terms, size:]).T
     # Errors are even across equilibrated columns, so they can swamp a small column's small coefficient.
-    equilibrated_norms = np.linalg.norm(theta * np.sqrt(matrix.diagonal()), axis=1)
-    errors = np.sqrt(condition) * np.linalg.norm(inverse[1 - size :]) * equilibrated_norms
+    equilibrated_norms = np.linalg.norm(theta[:, terms] * norms, axis=1)
+    errors = np.sqrt(cholesky.condition * cholesky.variances[1 - size :].sum()) * equilibrated_norms
     if (errors > MOST_AMPLIFICATION * np.linalg.norm(theta[:, 1:], axis=1)).any():
         return None
 
@@ -133,21 +120,3 @@ def shorten(theta: np.ndarray, null_space: np.ndarray) -> np.ndarray:
     with one_blas_thread():
         basis, upper = linalg.qr(null_space[:, 1:].T, mode="economic")
         return theta - linalg.solve_triangular(upper, (theta[:, 1:] @ basis).T).T @ null_space
-
-
-@one_blas_thread()
-def solve_non_negative(table: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """The coefficients ≥ 0 that bring `table` nearest to each column of `targets`."""
-    norms = np.linalg.norm(table, axis=0)
-    norms[norms == 0] = 1
-    return np.array([optimize.nnls(table / norms, y, maxiter=100 * len(norms))[0] / norms for y in targets.T])
-
-
-def keep_positive(solution: Solution) -> Solution:
-    """The best solution with no negative coefficient."""
-    triangle, size = solution.triangle, len(solution.triangle)
-    theta = np.zeros_like(solution.theta)
-    theta[:, 1:] = solve_non_negative(triangle[1:, 1:size], triangle[1:, size:])
-    if triangle[0, 0]:
-        theta[:, 0] = (triangle[0, size:] - (theta * triangle[0, :size]).sum(axis=1)) / triangle[0, 0]
-    return solution._replace(theta=theta)

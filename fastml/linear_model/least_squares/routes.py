@@ -3,6 +3,7 @@
 from fastml.backends.chunked_rows import AnyFeatures, AnyRows, ChunkedRows
 from fastml.backends.rows import Rows
 from fastml.linear_model import passes
+from fastml.linear_model.least_squares.dual import fit_in_dual, suits_dual
 from fastml.linear_model.least_squares.iterative import fit_iteratively
 from fastml.linear_model.least_squares.normal_equations import SMALL_SIZE
 from fastml.linear_model.least_squares.problem import Fit, Problem
@@ -19,6 +20,8 @@ USUAL_ITERATIONS = 100
 def fit_least_squares(rows: AnyRows, problem: Problem, direct: bool, tol: float, max_iter: int | None) -> Fit:
     """`direct` rules out iteration on sparse X. Chunks are never joined, however wide."""
     features = rows.features
+    if isinstance(rows, Rows) and not direct and suits_dual(rows, problem):
+        return fit_in_dual(rows, problem, tol, max_iter or DEFAULT_MAX_ITER)
     if features.is_sparse:
         if not direct and features.n_columns > MOST_SPARSE_DIRECT_COLUMNS:
             return _iterate_first(rows, problem, tol, max_iter)

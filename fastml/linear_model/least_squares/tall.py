@@ -3,10 +3,10 @@
 import numpy as np
 
 from fastml.backends.chunked_rows import AnyRows
+from fastml.linear_model.least_squares.non_negative import keep_positive
 from fastml.linear_model.least_squares.normal_equations import (
     SMALL_SIZE,
     Solution,
-    keep_positive,
     keeps_residuals,
     solve,
     solve_quickly,

@@ -8,7 +8,9 @@ from scipy import linalg
 from fastml.backends.blas import one_blas_thread
 from fastml.backends.rows import Rows
 from fastml.linear_model import passes, samples
-from fastml.linear_model.least_squares.normal_equations import invert_cholesky, solve_non_negative
+from fastml.linear_model.background import interruptibly
+from fastml.linear_model.least_squares.cholesky import factor
+from fastml.linear_model.least_squares.non_negative import solve_non_negative
 from fastml.linear_model.least_squares.problem import Fit, Problem
 from fastml.linear_model.least_squares.sums import column_noise, rounding_of
 
@@ -57,11 +59,10 @@ def fit_wide(rows: Rows, problem: Problem) -> Fit:
     for alpha in set(problem.alphas.tolist()):
         chosen = problem.alphas == alpha
         targets = Y[:, chosen]
-        if factors := invert_cholesky(filled + alpha * np.eye(len(X))):
-            _, inverse, _ = factors
-            coef = targets.T @ inverse @ inverse.T @ X
+        if cholesky := factor(filled + alpha * np.eye(len(X))):
+            coef = cholesky.solve(cholesky.solve_transposed(targets)).T @ X
         elif alpha:
-            left, singular, right = linalg.svd(X, full_matrices=False, check_finite=False)
+            left, singular, right = _decompose(X)
             coef, solver = targets.T @ left * (singular / (singular**2 + alpha)) @ right, "svd"
         else:
             rounding = rounding_of(rows.features.dtype)
@@ -72,17 +73,21 @@ def fit_wide(rows: Rows, problem: Problem) -> Fit:
     return Fit(theta, solver, rank=rank, row_gram=row_gram)
 
 
+def _decompose(X: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The thin SVD. NumPy's releases the GIL, and is faster on the tall form."""
+    right, singular, left = interruptibly(lambda: np.linalg.svd(X.T, full_matrices=False))
+    return left.T, singular, right.T
+
+
 def _shortest_solution(X: np.ndarray, Y: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, int]:
     """The rank is judged with each column in units of its own noise; length is in the user's units."""
-    left, singular, right = linalg.svd(
-        X / np.where(noise > 0, noise, 1), full_matrices=False, check_finite=False
-    )
+    left, singular, right = _decompose(X / np.where(noise > 0, noise, 1))
     # The spectral norm of a matrix of independent errors whose columns have unit norm.
     kept = singular > 1 + np.sqrt(X.shape[1] / len(X))
     if not kept.any():
         return np.zeros((Y.shape[1], X.shape[1])), 0
     order = np.argsort(-noise)  # QR keeps the digits of small rows if they come last
-    basis, upper = linalg.qr((right[kept] * noise)[:, order].T, mode="economic")
+    basis, upper = interruptibly(lambda: np.linalg.qr((right[kept] * noise)[:, order].T))
     coordinates = linalg.solve_triangular(upper, (Y.T @ left[:, kept] / singular[kept]).T, "T")
     coef = np.empty((Y.shape[1], X.shape[1]))
     coef[:, order] = (basis @ coordinates).T

@@ -38,6 +38,8 @@ from fastml.kernels.vector import (
 )
 from fastml.kernels.vector.doubled import add, fused
 
+MIRRORED_COLUMNS = 32  # at a time, so that the rows they become stay in cache
+
 
 class Workspace(NamedTuple):
     shift: Any  # for X, then −1 to make the column of ones, then zeros to the panel's width
@@ -197,3 +199,21 @@ def add_exact_gram(
 ) -> None:
     """sums[0] + sums[1] += AᵀA, to about 30 digits. `norms` is scratch, as wide as the panel."""
     _add_exact_gram(X, Y, roots, space, norms, sums)
+
+
+@formula
+def _unfold(lower: Array, n_columns: Block, matrix: Array) -> None:
+    def place(term: Block) -> Block:
+        return where(term == n_columns, 0, where(term < n_columns, term + 1, term))
+
+    for first in span(0, matrix.shape[0], MIRRORED_COLUMNS):
+        for row in span(first, matrix.shape[0]):
+            for column in span(first, minimum(first + MIRRORED_COLUMNS, row + 1)):
+                matrix[place(row), place(column)] = matrix[place(column), place(row)] = lower[row, column]
+
+
+@kernel
+def unfold(triangles: np.ndarray, n_columns: int, matrices: np.ndarray) -> None:
+    """Write each lower triangle over (X, 1, Y) as a symmetric matrix over (1, X, Y)."""
+    for q in range(len(matrices)):
+        _unfold(triangles[q], n_columns, matrices[q])

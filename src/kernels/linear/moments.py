@@ -5,10 +5,10 @@ import numpy as np
 from fastml.kernels.compiling import kernel
 from fastml.kernels.csr import SparseRows
 from fastml.kernels.linear.losses import ClassSpace
-from fastml.kernels.linear.products import add_class_slopes
+from fastml.kernels.linear.products import add_class_slopes, add_slopes
 from fastml.kernels.linear.tables import pack
 from fastml.kernels.tile import copy_transposed
-from fastml.kernels.vector import Array, Block, fma, formula, minimum, span
+from fastml.kernels.vector import Array, Block, fma, formula, load_clipped, minimum, span, store, zeros
 
 
 def _add_square(cell: Block, factor: Block, total: Block) -> Block:
@@ -23,6 +23,16 @@ def _add_dense(X: Array, factors: Array, space: ClassSpace, sums: Array, squares
         copy_transposed(factors[:, start:stop], space.scores)
         add_class_slopes(X, start, stop, space.scores, space.panel, sums)
         add_class_slopes(X, start, stop, space.scores, space.panel, squares, _add_square)
+
+
+@formula
+def _add_in_place(X: Array, factors: Array, scratch: Array, sums: Array, squares: Array) -> None:
+    for start in span(0, X.shape[0], scratch.shape[0]):
+        stop, vector = minimum(start + scratch.shape[0], X.shape[0]), zeros(scratch)
+        for row in span(start, stop, vector.lanes):
+            store(scratch, row - start, load_clipped(vector, factors, row))
+        add_slopes(X, start, stop, scratch, squares, True)
+        add_slopes(X, start, stop, scratch, sums)
 
 
 @formula
@@ -42,6 +52,14 @@ def add_moments(
 ) -> None:
     """sums += Xᵀ·factorsᵀ and squares += (X²)ᵀ·factorsᵀ, both padded along each axis."""
     _add_dense(X, factors, space, sums, squares)
+
+
+@kernel
+def add_single_moments(
+    X: np.ndarray, factors: np.ndarray, scratch: np.ndarray, sums: np.ndarray, squares: np.ndarray
+) -> None:
+    """The same for one row of factors, with X read where it lies. `scratch` is for a few rows."""
+    _add_in_place(X, factors, scratch, sums, squares)
 
 
 @kernel

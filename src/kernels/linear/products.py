@@ -98,12 +98,13 @@ def _along(
     return branch(length > rest, lambda: advance(load_ends, rest, state), lambda: state)
 
 
-def _add_dots(lines: Array, factors: Array, out: Array, meanwhile: Prefetcher) -> None:
+def _add_dots(lines: Array, factors: Array, out: Array, meanwhile: Prefetcher, squared: bool = False) -> None:
     """out += lines @ factors."""
     vector = zeros(np.float64)
 
     def add_products(square: Block, at: Block, sums: Block) -> Block:
-        return fma(square, load(vector, factors, at), sums)
+        factor = load(vector, factors, at)
+        return fma(square, square * factor if squared else factor, sums)
 
     for n_whole in _lengths(lines):
         for first, chosen in _squares(lines):
@@ -111,12 +112,18 @@ def _add_dots(lines: Array, factors: Array, out: Array, meanwhile: Prefetcher) -
             store(out, first, load(vector, out, first) + row_totals(sums))
 
 
-def _add_combination(lines: Array, factors: Array, out: Array, meanwhile: Prefetcher) -> None:
+def _add_combination(
+    lines: Array, factors: Array, out: Array, meanwhile: Prefetcher, squared: bool = False
+) -> None:
     """out += factors @ lines. `factors` is padded with zeros to whole vectors."""
     vector = zeros(np.float64)
 
     def add_products(square: Block, at: Block, spread: Block) -> Block:
-        store(out, at, load(vector, out, at) + add_rows(square * spread))
+        store(
+            out,
+            at,
+            load(vector, out, at) + add_rows(square * spread * square if squared else square * spread),
+        )
         return spread
 
     for n_whole in _lengths(lines):
@@ -197,8 +204,10 @@ def _sum_cells(X: SparseRows, row: Block, factor_of: Callable, start: Block) -> 
 
 
 @formula
-def add_slopes(X: Array | SparseRows, start: Block, stop: Block, errors: Array, slopes: Array) -> None:
-    """slopes += errors @ X[start:stop]. `errors` is padded with zeros to whole vectors."""
+def add_slopes(
+    X: Array | SparseRows, start: Block, stop: Block, errors: Array, slopes: Array, squared: bool = False
+) -> None:
+    """slopes += errors @ X[start:stop], or its dense cells' squares. `errors` is padded with zeros."""
     if isinstance(X, SparseRows):
         for row in span(start, stop):
             (columns, cells), error = X.stored(row), errors[row - start]
@@ -209,8 +218,10 @@ def add_slopes(X: Array | SparseRows, start: Block, stop: Block, errors: Array, 
     rows = X[start:stop]
     by_layout(
         X,
-        lambda: _add_combination(rows, errors, slopes, _prefetch_following(rows, 1, 2)),
-        lambda: _add_dots(rows.T, errors, slopes, None),
+        lambda: _add_combination(
+            rows, errors, slopes, _prefetch_following(rows, int(not squared), 2), squared
+        ),
+        lambda: _add_dots(rows.T, errors, slopes, None, squared),
     )
 
 
