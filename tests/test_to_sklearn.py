@@ -50,6 +50,7 @@ WITH_OPTIONS = [
     (f.DecisionTreeClassifier(criterion="gain_ratio", ccp_alpha="cv"), TWO),
     (f.DecisionTreeClassifier(max_leaf_nodes=9, splitter="random"), np.column_stack([THREE, X[:, 1] > 0])),
     (f.DecisionTreeClassifier(monotonic_cst=[1, 0, 0, 1]), TWO),
+    (f.DecisionTreeRegressor(max_bins=16), NUMBERS),
     (f.DecisionTreeRegressor(criterion="absolute_error"), PAIRS),
     (f.DecisionTreeRegressor(criterion="friedman_mse", min_impurity_decrease=1e9), NUMBERS),
 ]

@@ -10,7 +10,12 @@ from tests.saving.specimens import FRAME, SMALL, THREE, assert_same
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize(
     "model",
-    [fastml.LinearRegression(), fastml.LogisticRegression(C=float("inf")), fastml.MLPClassifier(**SMALL)],
+    [
+        fastml.LinearRegression(),
+        fastml.LogisticRegression(C=float("inf")),
+        fastml.MLPClassifier(**SMALL),
+        fastml.DecisionTreeClassifier(max_bins=8),
+    ],
     ids=lambda model: type(model).__name__,
 )
 def test_it_is_saved_and_converted_like_any_other(model, tmp_path):

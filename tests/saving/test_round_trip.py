@@ -235,6 +235,7 @@ def test_whatever_tree_grows_is_one_that_loads(seed, reload):
         fastml.C45Classifier(min_samples_leaf=1, confidence=rng.uniform(0.01, 0.5)),
         fastml.DecisionTreeClassifier(**split, ccp_alpha=rng.choice([0, 0.01])),
         fastml.DecisionTreeRegressor(**split, splitter="random"),
+        fastml.DecisionTreeRegressor(**split, max_bins=int(rng.integers(2, 20))),
     ]:
         model.set_params(categorical_features=[0, 1, 4]).fit(rows, y, weights)
         assert_same(reload(model), model)
