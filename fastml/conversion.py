@@ -11,6 +11,7 @@ from sklearn.tree._tree import NODE_DTYPE, Tree
 from sklearn.utils import check_random_state
 
 COMMON_ATTRIBUTES = "n_features_in_", "feature_names_in_", "classes_", "_metadata_request"
+LEAF, NUMERIC_SPLIT, NO_CATEGORIES = -1, 0, -1  # as scikit-learn codes them
 NEAREST_CRITERION = {"gain_ratio": "entropy", "friedman_mse": "squared_error"}
 
 
@@ -71,12 +72,8 @@ def _convert_network(model: Any, kind: type) -> BaseEstimator:
     if model.activation == "leaky_relu":
         _refuse(model, "it has no activation='leaky_relu'.")
     is_multilabel = is_classifier(model) and model._is_multilabel
-    if (
-        is_classifier(model)
-        and not is_multilabel
-        and model.n_outputs_ > 1
-        and model.out_activation_ != "softmax"
-    ):
+    has_class_outputs = is_classifier(model) and not is_multilabel and model.n_outputs_ > 1
+    if has_class_outputs and model.out_activation_ != "softmax":
         _refuse(model, "it gives classes a softmax, and has no output_activation='logistic'.")
     result = _counterpart(
         model,
@@ -105,9 +102,8 @@ def _convert_neighbors(model: Any, kind: type) -> BaseEstimator:
     is_sparse, p, w = not isinstance(X, np.ndarray), given.get("p", 2), given.get("w")
     if is_sparse and metric not in neighbors.VALID_METRICS_SPARSE["brute"]:
         _refuse(model, f"it has no {metric} metric for sparse rows.")
-    has_route = (
-        not is_sparse and p >= 1 and w is None and metric in neighbors.VALID_METRICS.get(model.algorithm, ())
-    )
+    is_plain = not is_sparse and p >= 1 and w is None
+    has_route = is_plain and metric in neighbors.VALID_METRICS.get(model.algorithm, ())
     result = _counterpart(
         model,
         kind,
@@ -153,8 +149,8 @@ def _convert_c45(model: Any, kind: type) -> BaseEstimator:
 
 
 def _convert_tree(model: Any, kind: type, **parameters: Any) -> Any:
-    attributes = "n_classes_", "n_outputs_", "max_features_"
     _refuse_categories(model)
+    attributes = "n_classes_", "n_outputs_", "max_features_"
     result = _counterpart(model, kind, *attributes, without=("categorical_features",), **parameters)
     ours = model.tree_
     shape = [ours.n_features, ours.n_classes.astype(np.intp), ours.n_outputs]
@@ -163,11 +159,9 @@ def _convert_tree(model: Any, kind: type, **parameters: Any) -> Any:
     nodes["threshold"], nodes["missing_go_to_left"] = _float32_thresholds(model), _missing_go_to_left(ours)
     for name in "feature", "impurity", "n_node_samples", "weighted_n_node_samples":
         nodes[name] = getattr(ours, name)
-    if (
-        "split_kind" in NODE_DTYPE.names
-    ):  # from 1.10, where 0 is a threshold and -1 a leaf or a numeric column
-        nodes["split_kind"] = np.where(ours.feature < 0, -1, 0)
-        shape.append(np.full(ours.n_features, -1, np.intp))
+    if "split_kind" in NODE_DTYPE.names:  # from 1.10, which can split categories
+        nodes["split_kind"] = np.where(ours.feature < 0, LEAF, NUMERIC_SPLIT)
+        shape.append(np.full(ours.n_features, NO_CATEGORIES, np.intp))
         result.is_categorical_ = result._categorical_encoder = result._preprocessor = None
         result._categorical_counts = None
     result.tree_ = Tree(*shape)

@@ -121,6 +121,21 @@ def test_searches(metric):
     assert (ours.to_sklearn().radius_neighbors_graph() != ours.radius_neighbors_graph()).nnz == 0
 
 
+@pytest.mark.parametrize(
+    "labels",
+    [
+        np.array([False, True, True]),
+        np.array([b"a", b"b", b"c"]),
+        np.array(["2020", "2021", "2022"], "M8[D]"),
+    ],
+    ids=["bool", "bytes", "dates"],
+)
+@each([case for case in PLAIN if is_classifier(case[0])])
+def test_labels_that_scikit_learn_would_not_fit_are_predicted_as_given(model, y, labels):
+    ours = clone(model).fit(X, labels[y])
+    assert_array_equal(ours.to_sklearn().predict(QUERIES), ours.predict(QUERIES), strict=True)
+
+
 def test_a_subclass_converts_as_its_base():
     class Shrunk(f.Ridge):
         pass
