@@ -33,11 +33,11 @@ def as_rows(block: Any, dtype: np.dtype) -> Any:
 
 
 def _is_readable(values: np.ndarray, dtype: np.dtype) -> bool:
-    return values.dtype == dtype and values.flags.c_contiguous and values.flags.aligned
+    return values.dtype == dtype and values.flags.c_contiguous
 
 
 def _copy_rows(source: np.ndarray, target: np.ndarray) -> None:
-    if source.dtype == target.dtype and source.strides[0] == source.itemsize and source.flags.aligned:
+    if source.dtype == target.dtype and source.strides[0] == source.itemsize:
         transpose_into(source.T, target)
     else:
         with np.errstate(over="ignore"):  # the kernels report infinities
