@@ -14,9 +14,8 @@ from fastml.inputs.features import FLOAT32, FLOAT64
 from fastml.kernels.compiling import bind
 from fastml.kernels.network.activations import ACTIVATIONS
 from fastml.kernels.network.evaluating import Answers, FittedNetwork, Room, evaluate
-from fastml.kernels.network.fitted import ROW_VECTORS
+from fastml.kernels.network.fitted import INPUTS_AT_ONCE, OUTPUTS_AT_ONCE, ROW_VECTORS, SLICE_BYTES
 from fastml.kernels.network.outputs import LINKS, Examples
-from fastml.kernels.processor import TILE_VECTORS
 from fastml.kernels.tile import aligned_buffers, lane_count, round_up
 from fastml.neural_network.feed import as_rows
 from fastml.neural_network.lessons import Lesson, refuse_bad_cells
@@ -72,22 +71,22 @@ class Evaluator:
     def _answer_table(
         self, features: Features, question: Question, dtype: np.dtype, finish: Callable | None, threads: int
     ) -> np.ndarray:
-        if features.is_sparse:  # the kernel checks dense cells only
-            features.require_finite()
         network, width = self.network(question), question[2]
         like = (
             _blank(1, width, dtype, np.zeros) if finish is None else finish(_blank(1, width, dtype, np.zeros))
         )
         result = np.empty((features.n_rows, *like.shape[1:]), like.dtype)
 
-        def answer_block(rows: slice) -> None:
+        def answer_block(rows: slice) -> bool:
             answer = result[rows] if finish is None else _blank(rows.stop - rows.start, width, dtype)
-            if not evaluate(*self.arguments(network, features.block(rows), answer, dtype)):
-                refuse_bad_cells(features, dtype)
+            is_finite = evaluate(*self.arguments(network, features.block(rows), answer, dtype))
             if finish is not None:
-                result[rows] = finish(answer)
+                with np.errstate(invalid="ignore"):  # the cause is named below
+                    result[rows] = finish(answer)
+            return is_finite
 
-        run_each(answer_block, self._blocks(features, dtype), threads)
+        if not all(run_each(answer_block, self._blocks(features, dtype), threads)):
+            refuse_bad_cells(features, dtype)
         return result
 
     def mark(self, lesson: Lesson, activation: str, task: Task, threads: int) -> list[Marks]:
@@ -132,20 +131,21 @@ class Evaluator:
     def _room(self, X: Any, dtype: np.dtype) -> Room:
         lanes = lane_count(dtype)
         widest = round_up(max(self.sizes[0 if isinstance(X, np.ndarray) else 1 :]), ROW_VECTORS * lanes)
-        slice_rows = max(1, min(X.shape[0], TILE_VECTORS * lanes))
+        slice_rows = max(1, min(X.shape[0], SLICE_BYTES // dtype.itemsize))
         shapes = (
             (2 * widest, round_up(slice_rows, lanes)),
             (1 + slice_rows, widest),
+            (INPUTS_AT_ONCE, OUTPUTS_AT_ONCE),
             (3 * self.sizes[-1] + 1, lanes),
         )
-        units, rows, sheet = aligned_buffers(dtype, *shapes)
-        return Room(units.reshape(2, widest, -1), rows[1:], rows[0], np.empty(widest, np.intp), sheet)
+        units, rows, panel, sheet = aligned_buffers(dtype, *shapes)
+        return Room(units.reshape(2, widest, -1), rows[1:], rows[0], np.empty(widest, np.intp), panel, sheet)
 
     def _blocks(self, features: Features, dtype: np.dtype, share: float = 1) -> list[slice]:
         """Whole slices of rows, of which that `share` is to be run."""
         lanes, cells = lane_count(dtype), features.cells_per_row
         products = cells * self.sizes[1] + self.later_products
-        work, step = cells + products / (VECTOR_PRODUCTS_PER_CELL_READ * lanes), TILE_VECTORS * lanes
+        work, step = cells + products / (VECTOR_PRODUCTS_PER_CELL_READ * lanes), SLICE_BYTES // dtype.itemsize
         blocks = split_rows(-(-features.n_rows // step), step * share * work, step * cells)
         return [slice(step * block.start, min(step * block.stop, features.n_rows)) for block in blocks]
 

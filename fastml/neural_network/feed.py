@@ -48,8 +48,9 @@ class Feed:
     def __init__(self, lesson: Lesson, weight_unit: float, threads: int) -> None:
         self.lesson, self.threads = lesson, threads
         features, dtype, given = lesson.features, lesson.targets.dtype, lesson.weights
-        weights, least = np.empty(0, dtype), np.finfo(dtype).tiny ** 0.75
+        weights = np.empty(0, dtype)
         if given is not None:
+            least = np.finfo(dtype).tiny ** 0.75
             weights = row_by_row(
                 lambda some: np.maximum(given[some] / weight_unit, least).astype(dtype), len(given)
             )

@@ -101,6 +101,8 @@ class Job:
     def _require_finite(self, loss: float, weights: Weights) -> None:
         if not (math.isfinite(loss) and weights.are_finite()):
             self.course.lessons.each(lambda lesson: refuse_bad_cells(lesson.features, lesson.targets.dtype))
+            if not self.start.weights.are_finite():
+                raise ValueError("The weights that training starts from contain NaN or infinity.")
             raise ValueError(DIVERGED.format(sign="a non-finite loss or weights"))
 
     def _has_run_away(self, weights: Weights) -> bool:

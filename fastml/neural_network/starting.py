@@ -25,6 +25,4 @@ def checked_weights(
     """The user's own weights, or an earlier fit's. `source` names them in errors."""
     weights = Weights(*([np.asarray(array, dtype) for array in arrays] for arrays in (coefs, intercepts)))
     require_shapes([array.shape for array in weights.coefs + weights.intercepts], sizes, source)
-    if not weights.are_finite():
-        raise ValueError(f"{source} contain NaN or infinity.")
     return weights

@@ -124,6 +124,14 @@ def test_partial_fit_takes_chunks_of_one_class():
         ({}, {"X_val": np.ones((2, 5)), "y_val": [0, 9]}, "validation set.*classes"),
         ({}, {"coefs_init": [np.ones((5, 4))]}, "together"),
         ({}, {"coefs_init": [np.ones((5, 4))], "intercepts_init": [np.ones(4)]}, "have shapes"),
+        *(
+            (
+                {"hidden_layer_sizes": (), "solver": solver},
+                {"coefs_init": [np.ones((5, 4))], "intercepts_init": [[0, 0, 0, -np.inf]]},
+                "starts from contain NaN",
+            )
+            for solver in ("adam", "lbfgs")
+        ),
     ],
 )
 def test_refusals_name_their_cause(settings, keywords, message):

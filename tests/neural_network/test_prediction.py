@@ -2,6 +2,7 @@
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import numpy as np
 import pytest
@@ -21,7 +22,7 @@ def plain_outputs(model, X):
 
 @pytest.mark.every_width
 @pytest.mark.parametrize("activation", ["relu", "tanh"])
-@pytest.mark.parametrize(("n_columns", "hidden"), [(1, ()), (64, (1, 7)), (65, (129, 6, 33, 2, 9))])
+@pytest.mark.parametrize(("n_columns", "hidden"), [(1, ()), (64, (1, 7, 128)), (65, (129, 6, 33, 2, 9))])
 def test_a_row_gets_the_same_bits_in_any_company_and_form(activation, n_columns, hidden):
     X, y = problem("numbers", 71, n_columns)
     X[X < 0] = X[5] = 0
@@ -45,6 +46,25 @@ def test_threads_share_a_model_for_single_rows(kind):
             assert_array_equal(np.concatenate([*pool.map(method, X[:, None])]), method(X))
     with pytest.raises(ValueError, match="NaN, in column 4, row 0"):
         model.predict([[0, 0, 0, 0, np.nan]])
+
+
+@pytest.mark.every_width
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_bad_cell_is_found_behind_any_weights(value, form):
+    X, y = problem("binary", 36)
+    model, X[1, 2] = fit(MLPClassifier(3, max_iter=1), X, y), value
+    for activation, weight, n_rows in product(["relu", "tanh"], [0, 1], [2, 36]):
+        model.activation, model.coefs_[0][:] = activation, weight
+        with pytest.raises(ValueError, match="column 2, row 1"):
+            model.predict_log_proba(form(X[:n_rows]))
+
+
+def test_a_float32_network_answers_float64_rows_in_float64():
+    X, y = problem("numbers")
+    model = fit(MLPRegressor(max_iter=1), X.astype(np.float32), y)
+    for rows in (X[:1], X):
+        assert_allclose(model.predict(rows), plain_outputs(model, rows), rtol=0, atol=1e-14)
 
 
 def test_the_first_of_tied_classes_is_chosen():

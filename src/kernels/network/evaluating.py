@@ -1,6 +1,6 @@
 """The kernel that gives a fitted network's outputs, choices of class and losses.
 
-Examples are taken as many at a time as a tile is wide, each in a column. A few examples, and sparse ones in
+Examples are taken a few dozen at a time, each in a column. A few examples, and sparse ones in
 the first layer, go row by row instead, which skips the weights of every input that is zero.
 """
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from fastml.kernels.compiling import kernel
 from fastml.kernels.csr import SparseRows
-from fastml.kernels.network.activations import Activation
+from fastml.kernels.network.activations import Activation, bend
 from fastml.kernels.network.fitted import FittedLayer, run_on_columns, run_on_row
 from fastml.kernels.network.outputs import Examples, OutputSheet, apply_link, compare, likeliest, sheet_in
 from fastml.kernels.tile import copy_transposed
@@ -19,7 +19,6 @@ from fastml.kernels.vector import (
     Block,
     fma,
     formula,
-    load,
     load_clipped,
     minimum,
     repeat,
@@ -28,6 +27,7 @@ from fastml.kernels.vector import (
     store_clipped,
     total,
     when,
+    where,
     width,
     zeros,
 )
@@ -51,6 +51,7 @@ class Room(NamedTuple):
     rows: Any  # a row for each example
     nonzeros: Any  # of one of those rows
     positions: Any
+    panel: Any
     sheet: Any
 
 
@@ -66,14 +67,14 @@ class Answers(NamedTuple):
 def evaluate(
     network: FittedNetwork, examples: Examples, rows: np.ndarray, room: Room, answers: Answers
 ) -> bool:
-    """Returns whether every dense cell was finite. Only the losses need targets, and `rows` to find them."""
+    """Returns False if a cell may not be finite. Only the losses need targets, and `rows` to find them."""
     caller_mode, flaws, X, n_rows = flush_subnormals(), 0.0, examples.X, _count_rows(examples.X)
     for start in range(0, n_rows, room.rows.shape[0]):
         count = minimum(room.rows.shape[0], n_rows - start)
         by_rows = network.n_layers if count <= FEW_ROWS else _count_sparse_layers(X)
-        flaws += _fetch(X, start, count, by_rows, room)
+        _fetch(X, start, count, by_rows, room)
         for number in range(network.n_layers):
-            _run_layer(
+            flaws += _run_layer(
                 network,
                 number,
                 network.coefs[number],
@@ -107,15 +108,15 @@ def _inputs_of(number: Any, count: Block, room: Room) -> Array:
 
 
 @formula
-def _fetch(X: Any, start: Block, count: Block, by_rows: Block, room: Room) -> Block:
-    """Copy dense rows to where the first layer reads. Returns 0, or NaN if any cell is not finite."""
+def _fetch(X: Any, start: Block, count: Block, by_rows: Block, room: Room) -> None:
+    """Copy dense rows to where the first layer reads."""
     like = zeros(room.units)
     if isinstance(X, SparseRows):
-        return total(like)
+        return
     some, inputs = X[start : start + count], _inputs_of(0, count, room)[: X.shape[1]]
-    with when(X.strides[1] == X.dtype.itemsize):
+    with when((by_rows == 0) & (X.strides[1] == X.dtype.itemsize)):
         copy_transposed(some, inputs)
-    with when(X.strides[1] != X.dtype.itemsize):
+    with when((by_rows == 0) & (X.strides[1] != X.dtype.itemsize)):
         for column in span(0, X.shape[1]):
             for row in span(0, count, width(like)):
                 store(inputs, (column, row), load_clipped(like, some.T[column], row))
@@ -123,14 +124,6 @@ def _fetch(X: Any, start: Block, count: Block, by_rows: Block, room: Room) -> Bl
         for row in span(0, count):
             for column in span(0, X.shape[1]):
                 room.rows[row, column] = some[row, column]
-
-    def check_input(column: Block, flaws: Block) -> Block:
-        def check(vector: Block, found: Block) -> Block:
-            return fma(load(like, inputs, (column, vector * width(like))), 0, found)
-
-        return flaws + repeat(inputs.shape[1] // width(like), check, like)
-
-    return total(repeat(X.shape[1], check_input, like))
 
 
 @formula
@@ -144,23 +137,34 @@ def _run_layer(
     count: Block,
     by_rows: Block,
     room: Room,
-) -> None:
-    layer = FittedLayer(coefs, intercepts, network.activation, number < network.n_layers - 1)
-    outputs = _inputs_of(number + 1, count, room)
+) -> Block:
+    """Returns 0, or NaN if an input may not be finite: any that is not spoils every one of the outputs."""
+    is_hidden, n_outputs, like = number < network.n_layers - 1, coefs.shape[1], zeros(room.units)
+    layer = FittedLayer(coefs, intercepts, where(is_hidden, network.activation.slope, 1))
+    outputs = _inputs_of(number + 1, count, room)[:n_outputs]
+
     with when(number >= by_rows):
-        run_on_columns(layer, _inputs_of(number, count, room), outputs)
+        run_on_columns(layer, _inputs_of(number, count, room), outputs, room.panel)
     with when(number < by_rows):
         reads_sparse = (number == 0) & isinstance(X, SparseRows)
         for row in span(0, count):
+            result = room.rows[row : row + 1]
             if isinstance(X, SparseRows):
                 with when(reads_sparse):
-                    run_on_row(layer, *X.stored(start + row), room.rows[row : row + 1])
+                    run_on_row(layer, *X.stored(start + row), result)
             with when(~reads_sparse):
-                run_on_row(
-                    layer, *_nonzeros(room.rows[row, : coefs.shape[0]], room), room.rows[row : row + 1]
-                )
+                run_on_row(layer, *_nonzeros(room.rows[row, : coefs.shape[0]], room), result)
+            outputs[0, row] = result[0, 0]
+    flaw = repeat(count, lambda row, found: fma(outputs[0, row], 0, found), total(like))
     with when(number + 1 == by_rows):
-        copy_transposed(room.rows[:count], outputs[: coefs.shape[1]])
+        copy_transposed(room.rows[:count], outputs)
+    with when(is_hidden):
+        on_rows = room.rows[:count, : (n_outputs + width(like) - 1) // width(like) * width(like)]
+        with when(number + 1 < by_rows):
+            bend(network.activation, on_rows)
+        with when(number + 1 >= by_rows):
+            bend(network.activation, outputs)
+    return flaw
 
 
 def _nonzeros(row: Array, room: Room) -> tuple[Array, Array]:

@@ -6,9 +6,9 @@ Both forms add the inputs' products to the bias in the same order, so a row gets
 from functools import partial
 from typing import NamedTuple
 
-from fastml.kernels.network.activations import Activation, bend, rectify
+from fastml.kernels.network.activations import rectify
 from fastml.kernels.network.layout import each_tile
-from fastml.kernels.tile import CACHE_LINE_BYTES, multiply
+from fastml.kernels.tile import lane_count, multiply, zero_tile
 from fastml.kernels.vector import (
     Array,
     Block,
@@ -20,7 +20,6 @@ from fastml.kernels.vector import (
     load_column,
     maximum,
     minimum,
-    prefetch,
     repeat,
     span,
     store,
@@ -29,8 +28,12 @@ from fastml.kernels.vector import (
     width,
     zeros,
 )
+from fastml.kernels.vector.views import either_matrix
 
+SLICE_BYTES = 256  # of one unit's values, across the examples that share a reading of the weights
 INPUTS_AT_ONCE = 64  # their units stay in the first cache while the tiles cross the outputs
+OUTPUTS_AT_ONCE = 48  # their weights stay there too while the tiles cross the examples
+CLASHING_BYTES = 1024  # rows that are a multiple of this apart share too few of the cache's sets
 STREAMS_AT_ONCE = 8  # rows of the weights that a lone example reads side by side
 ROW_VECTORS = 4
 
@@ -38,29 +41,47 @@ ROW_VECTORS = 4
 class FittedLayer(NamedTuple):
     coefs: Array
     intercepts: Array
-    activation: Activation
-    is_hidden: Block
-
-    @property
-    def slope(self) -> Block:
-        return where(self.is_hidden, self.activation.slope, 1)
+    slope: Block  # of g(z) = max(z, slope·z)
 
 
-def run_on_columns(layer: FittedLayer, inputs: Array, outputs: Array) -> None:
+def run_on_columns(layer: FittedLayer, inputs: Array, outputs: Array, panel: Array) -> None:
     """outputs = g(Wᵀ inputs + b), with a column for each example, so that no lane idles in a narrow layer."""
-    n_inputs, n_outputs = layer.coefs.shape
-    ahead = 2 * CACHE_LINE_BYTES // layer.coefs.dtype.itemsize
+    (n_inputs, n_outputs), tile_width = layer.coefs.shape, width(zero_tile(inputs))
     for start in span(0, n_inputs, INPUTS_AT_ONCE):
         stop = minimum(start + INPUTS_AT_ONCE, n_inputs)
-        coefs, slope = layer.coefs[start:stop], where(stop == n_inputs, layer.slope, 1)
-        for zero, unit in each_tile(n_outputs, inputs.shape[1], inputs):
-            biases = partial(_biases, zero, layer.intercepts, unit)
-            so_far = branch(start == 0, biases, partial(load, zero, outputs, (unit, 0)))
-            fetch = partial(prefetch, coefs.T[unit + ahead])
-            z = multiply(so_far, coefs.T, inputs[start:stop], unit, 0, meanwhile=fetch)
-            store(outputs, (unit, 0), rectify(z, slope))
-    with when(layer.is_hidden):
-        bend(layer.activation, outputs[:n_outputs])
+        slope = where(stop == n_inputs, layer.slope, 1)
+        for first in span(0, n_outputs, OUTPUTS_AT_ONCE):
+            units = slice(first, minimum(first + OUTPUTS_AT_ONCE, n_outputs))
+            coefs = _near(layer.coefs[start:stop, units], panel, is_reread=inputs.shape[1] > tile_width)
+            intercepts = layer.intercepts[units]
+            for column in span(0, inputs.shape[1], tile_width):
+                some = slice(column, minimum(column + tile_width, inputs.shape[1]))
+                _add_products(
+                    coefs, intercepts, start == 0, slope, inputs[start:stop, some], outputs[units, some]
+                )
+
+
+def _near(coefs: Array, panel: Array, is_reread: Block) -> Array:
+    """The weights or, if they need converting or would drive one another from the cache, a copy of them."""
+    copy, like = (
+        panel[: coefs.shape[0], : coefs.shape[1]],
+        zeros(panel, 1, OUTPUTS_AT_ONCE // lane_count(panel.dtype)),
+    )
+    is_copied = (is_reread & (coefs.strides[0] & (CLASHING_BYTES - 1) == 0)) | (coefs.dtype != panel.dtype)
+    with when(is_copied):
+        for row in span(0, coefs.shape[0]):
+            store(panel, (row, 0), load_clipped(like, coefs[row], 0))
+    return either_matrix(is_copied, copy, coefs) if coefs.dtype == panel.dtype else copy
+
+
+def _add_products(
+    coefs: Array, intercepts: Array, is_first: Block, slope: Block, inputs: Array, outputs: Array
+) -> None:
+    for zero, unit in each_tile(coefs.shape[1], inputs.shape[1], inputs):
+        biases = partial(_biases, zero, intercepts, unit)
+        so_far = branch(is_first, biases, partial(load, zero, outputs, (unit, 0)))
+        z = multiply(so_far, coefs.T, inputs, unit, 0)
+        store(outputs, (unit, 0), rectify(z, slope))
 
 
 def _biases(tile: Block, intercepts: Array, first: Block) -> Block:
@@ -81,6 +102,3 @@ def run_on_row(layer: FittedLayer, positions: Array, inputs: Array, outputs: Arr
             biases = partial(load_clipped, like, layer.intercepts, unit)
             so_far = branch(start == 0, biases, partial(load, like, outputs, (0, unit)))
             store(outputs, (0, unit), rectify(repeat(stop - start, add_input, so_far), slope))
-    with when(layer.is_hidden):
-        lanes = width(zeros(outputs))
-        bend(layer.activation, outputs[:, : (n_outputs + lanes - 1) // lanes * lanes])
