@@ -12,16 +12,17 @@ from sklearn.preprocessing import scale
 from bench import data
 from bench.workload import Contender, Workload, estimator
 
-TABLES = [
-    "adult",
-    "california_housing",
-    "covertype_sample",
-    "credit_g",
-    "flights",
-    "letter",
-    "magic",
-    "penguins",
-]
+# Each table's rivals: those of the nine peers that came near the fastest on any of its workloads.
+TABLES = {
+    "adult": ["pykdtree", "scipy"],
+    "california_housing": ["pykdtree", "scipy"],
+    "covertype_sample": ["pykdtree", "faiss"],
+    "credit_g": ["pykdtree", "aoclda", "faiss"],
+    "flights": ["pykdtree", "intelex tree"],
+    "letter": ["pykdtree", "aoclda", "intelex"],
+    "magic": ["pykdtree", "intelex tree", "aoclda"],
+    "penguins": ["pykdtree", "faiss"],
+}
 MOST_TABLE_QUERIES = 10_000
 SINGLE_QUERIES = 200
 JUDGED_QUERIES = 1000
@@ -131,7 +132,7 @@ def workload(
 
 
 def table_workloads(name: str) -> list[Workload]:
-    title, peers = name.removesuffix("_sample"), SCANS | TREES
+    title, peers = name.removesuffix("_sample"), {peer: (SCANS | TREES)[peer] for peer in TABLES[name]}
     raw, scaled = partial(table, name), partial(table, name, scaled=True)
     return [
         workload(f"{title}, raw", raw, peers, 2),

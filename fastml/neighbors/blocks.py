@@ -19,14 +19,16 @@ USUAL_BLOCK_COUNT = 16  # enough for threads of unequal speed to finish together
 EFFICIENT_BLOCK = 240  # queries enough to hide a scan's reading of the rows
 
 
-def split_queries(count: int, k: int, route_time: float, cells: float, n_jobs: int | None) -> list[slice]:
+def split_queries(
+    count: int, k: int, route_time: float, cells: float, most_cells: float, n_jobs: int | None
+) -> list[slice]:
     """Even blocks, the same number for each thread. A query's point and list take so many `cells`."""
     time = route_time + QUERY_TIME + k * NEIGHBOR_TIME
     cells += QUERY_CELLS
 
     size = max(count / USUAL_BLOCK_COUNT, USUAL_BLOCK_TIME / time)
     size = max(min(size, USUAL_BLOCK_CELLS / cells), EFFICIENT_BLOCK)
-    size = min(size, MOST_BLOCK_TIME / time, MOST_BLOCK_CELLS / cells)
+    size = min(size, MOST_BLOCK_TIME / time, most_cells / cells)
     n_blocks = math.ceil(count / size)
 
     useful_threads = math.ceil(count * time / LEAST_THREAD_TIME)

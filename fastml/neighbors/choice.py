@@ -19,7 +19,7 @@ from fastml.neighbors.tree import Tree, build_tree
 
 LEAST_THREADED_CELLS = 1 << 19  # a smaller table's stages of indexing end before a thread wakes
 PROBES = 24  # training rows that are run as queries
-TOLERANCE = 1.15  # a route this close to the best that another could be ends the search
+TOLERANCE = 1.1  # a route this close to the best that another could be ends the search
 LEAST_SAMPLED_CELLS = 1 << 19  # below this, trying the whole tree costs little more than trying a sample
 LEAST_SAMPLE, SAMPLE_SHARE = 1024, 1 / 64  # of the rows, for that sample
 

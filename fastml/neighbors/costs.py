@@ -9,12 +9,12 @@ import math
 import numpy as np
 
 from fastml.kernels.neighbors.metrics import MOST_WHOLE_POWER, Haversine, Metric, Minkowski
+from fastml.kernels.neighbors.scan import run_strips
 from fastml.kernels.neighbors.screen import BATCH
 from fastml.kernels.neighbors.shortlist import LANES, STRIP, Shortlists
 
 NEAR_CACHE_BYTES, FAR_CACHE_BYTES = 1e6, 16e6
-MISPREDICTION = 8  # of a branch
-FEWEST_TREE_STEPS = 14  # that a query takes, even in two or three dimensions
+FEWEST_TREE_STEPS = 8  # that a query takes, even in two or three dimensions
 # A low guess at the power of the rows that a tree's steps follow when it prunes nothing.
 STEEPEST_GROWTH = 0.7
 
@@ -28,13 +28,13 @@ def slowness(metric: Metric) -> float:
 
 
 def indexing(X: np.ndarray) -> float:
-    """Of building an index, once."""
-    return 150_000 + 30 * len(X) + 1.25 * X.size
+    """Of building an index, once. A screen first copies an X that is not in C order."""
+    return 200_000 + 25 * len(X) + (1.1 if X.flags.c_contiguous else 2) * X.size
 
 
 def unindexed_search(metric: Metric, X: np.ndarray, n_queries: int) -> float:
     """Of a whole call with no index, which lays out the rows and cannot take a single query's short cut."""
-    return 10_000 + (2 + n_queries * slowness(metric)) * measuring_all(X)
+    return 10_000 + (3 + n_queries * slowness(metric)) * measuring_all(X)
 
 
 def listing(lists: Shortlists) -> float:
@@ -49,13 +49,13 @@ def sorting(n_neighbors: float) -> float:
 
 def tree_step(X: np.ndarray) -> float:
     """Of opening a node, or measuring a strip of a leaf."""
-    reading = _miss_rate(X, NEAR_CACHE_BYTES) * (10 + X.shape[1] * X.itemsize / 4)
-    return 12 + 1.35 * X.shape[1] + reading + 100 * _miss_rate(X, FAR_CACHE_BYTES)
+    reading = _miss_rate(X, NEAR_CACHE_BYTES) * (6 + X.shape[1] * X.itemsize / 7)
+    return 10 + 1.5 * X.shape[1] + reading + 85 * _miss_rate(X, FAR_CACHE_BYTES)
 
 
 def measuring_all(X: np.ndarray) -> float:
     """Of a plain scan in which no row enters the list."""
-    return len(X) / STRIP * (2.2 + 1.2 * X.shape[1])
+    return len(X) / STRIP * (3.5 + 1.15 * X.shape[1])
 
 
 def sparse_scan(n_rows: int, n_stored: int) -> float:
@@ -65,17 +65,18 @@ def sparse_scan(n_rows: int, n_stored: int) -> float:
 
 def sifting_all(X: np.ndarray, words: int) -> float:
     """Of screening every row, each coded in so many int32 words."""
-    return len(X) / (2 * LANES) * (0.4 + 0.122 * words)
+    return len(X) / (2 * LANES) * (0.65 + 0.116 * words)
 
 
 def survivor(X: np.ndarray) -> float:
     """Of fetching and measuring a row that passed the screen."""
-    return 8 + X.shape[1] / 5 + 9 * _miss_rate(X, NEAR_CACHE_BYTES)
+    return 12 + X.shape[1] / 10 + 9 * _miss_rate(X, NEAR_CACHE_BYTES)
 
 
 def plain_scan(X: np.ndarray, k: int) -> float:
-    """Of measuring every row and listing the best."""
-    return measuring_all(X) + _entrants(len(X), k, STRIP) * (_insertion(k) + MISPREDICTION)
+    """Of measuring every row and listing the best. Of the first run, few more than k enter a short list."""
+    first = run_strips(X) * STRIP if k < STRIP else k
+    return measuring_all(X) + (k + k * math.log(max(1, len(X) / first))) * _insertion(k)
 
 
 def sharpest_screen(X: np.ndarray, words: int, k: int) -> float:
@@ -94,7 +95,7 @@ def _miss_rate(X: np.ndarray, cache_bytes: float) -> float:
 
 
 def _insertion(k: int) -> float:
-    return 9 + 0.9 * k / LANES
+    return 4 + 0.85 * k / LANES
 
 
 def _entrants(n_rows: int, k: int, extra: int) -> float:

@@ -14,13 +14,13 @@ from fastml.inputs import Features
 from fastml.kernels.neighbors.metrics import Haversine, Metric, Precomputed
 from fastml.kernels.neighbors.shortlist import count_places
 from fastml.neighbors import costs
-from fastml.neighbors.blocks import count_shares, split_queries
+from fastml.neighbors.blocks import MOST_BLOCK_CELLS, count_shares, split_queries
 from fastml.neighbors.choice import Plan
 from fastml.neighbors.metrics import check_block, located
 from fastml.neighbors.questions import Batch, Question, Shard
 from fastml.neighbors.scans import Lookup, PlainScan, Route, SparseScan
 from fastml.neighbors.shards import Shards
-from fastml.neighbors.single import single_searches
+from fastml.neighbors.single import DenseRoute, SingleSearches
 from fastml.neighbors.tree import Tree
 
 CHECKING_EFFORT = 0.25  # of finding the largest value, relative to a usual pass over the cells
@@ -39,7 +39,7 @@ class Index:
         self, metric: Metric, route: Route, plan: Plan | None = None, shelf: Shelf | None = None
     ) -> None:
         self.metric, self.route, self.plan, self.shelf = metric, route, plan, shelf
-        self.singles = None if plan else single_searches(metric, route)
+        self.singles = SingleSearches(metric, route) if isinstance(route, DenseRoute) and not plan else None
         self._shards: Shards | None = None
         self._time_spent = 0.0
 
@@ -66,8 +66,8 @@ class Index:
                 if (n_shards := _count_shards(self.X, threads)) > 1:
                     self._shards = self._split(n_shards, plan, self.shelf or Shelf())
                 else:
-                    self.route = self._shelved(plan.build(self.metric, self.X, threads))
-                    self.singles, self.plan = single_searches(self.metric, self.route), None
+                    self.route = route = self._shelved(plan.build(self.metric, self.X, threads))
+                    self.singles, self.plan = SingleSearches(self.metric, route), None
             finally:
                 self._time_spent = 0
         return self._shards.build(n_jobs) if self._shards else isinstance(self.route, Tree)
@@ -94,14 +94,16 @@ class Index:
         ]
         return Shards(Chunks(ThisProcess(1), shards), [len(shard.index.X) for shard in shards], X.shape[1])
 
-    def _shelved(self, route: Any) -> Route:
+    def _shelved(self, route: Any) -> DenseRoute:
         if self.shelf is None:
             return route
         if route.X is self.X:  # which is kept already
             return self.shelf.keep(route._replace(X=None))._replace(X=self.X)
         return self.shelf.keep(route)
 
-    def blocks(self, queries: Features | None, k: int, n_jobs: int | None) -> list[slice]:
+    def blocks(
+        self, queries: Features | None, k: int, n_jobs: int | None, most_cells: float = MOST_BLOCK_CELLS
+    ) -> list[slice]:
         """The queries, cut up for the threads."""
         route = self.route
         points = route.X if queries is None else queries.values
@@ -109,7 +111,7 @@ class Index:
         point_cells = n_columns if isinstance(route.X, np.ndarray) else points.size / count
         list_cells = 2 * count_places(k)  # a distance and a row in each
         route_time = route.cost * costs.slowness(self.metric)
-        return split_queries(count, k, route_time, point_cells + list_cells, n_jobs)
+        return split_queries(count, k, route_time, point_cells + list_cells, most_cells, n_jobs)
 
     def read(self, queries: Features | None, block: slice) -> Any:
         """A block of queries, checked, in the form that the route takes."""

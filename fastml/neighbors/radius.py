@@ -22,10 +22,14 @@ from fastml.neighbors.index import Index
 from fastml.neighbors.questions import Batch, Shard
 from fastml.neighbors.scans import PlainScan, Route
 from fastml.neighbors.screen import ScreenedScan
+from fastml.neighbors.single import DenseRoute
 from fastml.neighbors.tree import Tree
 
 LEAST_PLACES = 256  # enough for most queries
-PILOTS, FEWEST_PILOTED = 12, 100  # the first few of many queries show how much room the others need
+PILOTS = 24  # the first few queries show, on a sample of the rows, how much room the others need
+LEAST_SAMPLE, MOST_STRIDE = 512, 64
+CHANCE_HITS = 2  # so many in the sample may be all that there are
+ROOM_TO_SPARE = 1.5
 USUAL_COUNT = 32
 
 
@@ -75,11 +79,22 @@ class Within:
             return found.without_selves(block.start) if queries is None else found
 
         route, places = index.route, LEAST_PLACES
-        if (index.X.shape[0] if queries is None else queries.n_rows) >= FEWEST_PILOTED:
-            counts = search_block(slice(0, PILOTS)).counts
+        n_queries = index.X.shape[0] if queries is None else queries.n_rows
+        if isinstance(route, DenseRoute) and n_queries >= PILOTS and len(route.X) > 2 * LEAST_SAMPLE:
+            counts = self._foresee(index, index.read(queries, slice(0, PILOTS)))
             route = self._route_for(index, counts.mean())
-            places = max(places, min(2 * int(counts.max()), index.X.shape[0]))
-        return run_each(search_block, index.blocks(queries, places // 2, n_jobs), count_threads(n_jobs))
+            places = max(places, min(int(ROOM_TO_SPARE * counts.max()), len(route.X)))
+        threads = count_threads(n_jobs)
+        # Long lists would leave a block too few queries, unless together they may be as large as X.
+        most_cells = min(max(MOST_BLOCK_CELLS, index.X.size / 2 / threads), 8 * MOST_BLOCK_CELLS)
+        return run_each(search_block, index.blocks(queries, places // 2, n_jobs, most_cells), threads)
+
+    def _foresee(self, index: Index, points: np.ndarray) -> np.ndarray:
+        """About how many neighbours these queries have."""
+        stride = min(len(index.X) // LEAST_SAMPLE, MOST_STRIDE)
+        lists = empty_lists(len(points), UNLIMITED, radii_of(self.radii, slice(len(points))), places=1)
+        PlainScan(np.ascontiguousarray(index.X[::stride])).search(index.metric, points, lists)
+        return np.maximum(lists.counts - CHANCE_HITS, 0) * stride
 
     def _search(self, index: Index, route: Route, places: int, points: Any, radii: np.ndarray) -> Ragged:
         """Search with so much room, then again for the queries whose count shows that they need more."""
@@ -105,13 +120,14 @@ class Within:
         sort_piles(lists, self.by_row)
 
     def _route_for(self, index: Index, n_neighbors: float) -> Route:
-        """With many neighbours the plain scan wins, since it fetches none twice and finds them in order."""
+        """With many neighbours the plain scan wins, since it fetches none twice and needs no sorting."""
         route = index.route
         if not isinstance(route, Tree | ScreenedScan):
             return route
-        saving = costs.sorting(n_neighbors) if self.by_row else 0
         if isinstance(route, ScreenedScan):
-            saving += n_neighbors * costs.survivor(route.X)
+            saving = n_neighbors * costs.survivor(route.X)
+        else:
+            saving = costs.sorting(n_neighbors) if self.by_row else 0
         is_faster = saving > costs.measuring_all(route.X) * costs.slowness(index.metric)
         return PlainScan(route.X) if is_faster else route
 

@@ -12,16 +12,14 @@ from fastml.backends.threads import run_each
 from fastml.kernels.compiling import bind
 from fastml.kernels.csr import SparseRows
 from fastml.kernels.neighbors.metrics import Metric
-from fastml.kernels.neighbors.scan import scan, scattering_step, select
-from fastml.kernels.neighbors.shortlist import LANES, RUN_STRIPS, STRIP, UNLIMITED, Shortlists
+from fastml.kernels.neighbors.scan import run_strips, scan, scattering_step, select
+from fastml.kernels.neighbors.shortlist import LANES, STRIP, UNLIMITED, Shortlists
 from fastml.kernels.neighbors.sparse import QueryTable, scan_sparse
-from fastml.kernels.tile import round_up
+from fastml.kernels.tile import aligned_zeros, round_up
 from fastml.neighbors import costs
 
-RUN_CELLS = 1 << 12  # of a run that stays in the nearest cache while all the queries meet it
-COLUMN_RUN_CELLS = (
-    1 << 15
-)  # a run read down its columns has to be longer, to take several cache lines of each
+FEWEST_ALIGNED_CELLS = 1 << 14  # a smaller table is scanned before aligning its panels would pay
+MOST_SPREAD_CELLS = 1 << 16  # so few are scanned as dense before the sparse scan could set itself up
 TRANSPOSING_EFFORT = 16  # high, so that a block of the copy stays in the cache
 
 
@@ -65,22 +63,26 @@ class PlainScan(NamedTuple):
 
     def _arguments(self, metric: Metric, queries: np.ndarray, lists: Shortlists) -> tuple:
         n_rows, n_columns = self.X.shape
-        cells = RUN_CELLS if self.X.strides[1] <= self.X.strides[0] else COLUMN_RUN_CELLS
-        n_strips = min(max(1, cells // (n_columns * STRIP)), RUN_STRIPS, math.ceil(n_rows / STRIP))
+        n_strips = run_strips(self.X)
         # A radius never shrinks, so its rows may as well be found in order.
         step = 1 if lists.k == UNLIMITED else scattering_step(math.ceil(n_rows / (n_strips * STRIP)))
-        panels = np.empty((n_strips, round_up(n_columns, LANES), STRIP))
+        shape = n_strips, round_up(n_columns, LANES), STRIP
+        panels = np.empty(shape) if self.X.size < FEWEST_ALIGNED_CELLS else aligned_zeros(shape, np.float64)
         return metric, self.X, queries, lists, step, panels, np.empty(n_strips * STRIP, np.int64)
 
 
 class SparseScan(NamedTuple):
     X: sparse.csr_array
+    most_spread_cells: int = MOST_SPREAD_CELLS
 
     @property
     def cost(self) -> float:
         return costs.sparse_scan(self.X.shape[0], self.X.nnz)
 
     def search(self, metric: Metric, queries: sparse.csr_array, lists: Shortlists) -> None:
+        if (self.X.shape[0] + queries.shape[0]) * self.X.shape[1] <= self.most_spread_cells:
+            PlainScan(self.X.toarray()).search(metric, queries.toarray().astype(np.float64), lists)
+            return
         X = SparseRows(self.X.data, self.X.indices, self.X.indptr)
         values, columns = queries.data.astype(np.float64), queries.indices.astype(np.int64)
         lines, scratch = np.zeros(self.X.shape[1], np.int32), np.empty(1, np.int64)

@@ -1,17 +1,19 @@
 """The screened scan: coding the training rows, and searching them. docs/neighbors.md has the proof."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from fastml.backends.rows import split_rows
 from fastml.backends.threads import run_each
+from fastml.kernels.compiling import bind
 from fastml.kernels.neighbors.bound import FLOOR, PANEL_ROWS, SCALE, Screen, pack
 from fastml.kernels.neighbors.codes import Figures, Frame, encode
 from fastml.kernels.neighbors.metrics import Cosine, Metric
 from fastml.kernels.neighbors.scan import scattering_step
-from fastml.kernels.neighbors.screen import BATCH, GAVE_UP, Sieves, screened_scan
+from fastml.kernels.neighbors.screen import BATCH, GAVE_UP, SURVIVOR_PRICE, Sieves, screened_scan
 from fastml.kernels.neighbors.shortlist import UNLIMITED, Shortlists
 from fastml.kernels.processor import TILE_ROWS
 from fastml.kernels.tile import aligned_zeros, round_up
@@ -37,11 +39,33 @@ class ScreenedScan(NamedTuple):
 
     def search(self, metric: Metric, queries: np.ndarray, lists: Shortlists) -> Sieves:
         """Screen the rows, and scan them plainly for the queries on which the screen gave up."""
+        sieves = self._sieves(queries)
+        encode(*self._coding(metric, sieves))
+        if screened_scan(*self._sifting(metric, sieves, lists)):
+            chosen = np.flatnonzero(gave_up(sieves))
+            again = lists.like(chosen)
+            PlainScan(self.X).search(metric, queries[chosen], again)
+            lists.take_back(chosen, again)
+        return sieves
+
+    def bind_search(self, metric: Metric, queries: np.ndarray, lists: Shortlists) -> Callable[[], None]:
+        sieves = self._sieves(queries)
+        code = bind(encode, *self._coding(metric, sieves))
+        sift = bind(screened_scan, *self._sifting(metric, sieves, lists))
+
+        def search() -> None:
+            code()
+            if sift():
+                PlainScan(self.X).search(metric, queries, lists)
+
+        return search
+
+    def _sieves(self, queries: np.ndarray) -> Sieves:
         count = len(queries)
-        words, figures = _encoded(metric, self.frame, queries, np.int8 if self.screen.offset else np.int16)
-        sieves = Sieves(
+        codes, figures = _room_for_codes(self.frame, count, self._code_type)
+        return Sieves(
             queries,
-            words,
+            codes.view(WORD),
             figures,
             terms=np.empty((count, 3), np.float32),
             survivors=np.empty((count, BATCH), np.int64),
@@ -49,13 +73,20 @@ class ScreenedScan(NamedTuple):
             masks=np.empty(TILE_ROWS, np.int64),
             gathered=np.empty((len(self.frame.centre), BATCH)),
         )
-        patience = PATIENCE * (PANEL_ROWS + (0 if lists.k == UNLIMITED else lists.k))
-        if screened_scan(metric, self.X, self.screen, sieves, lists, patience):
-            chosen = np.flatnonzero(gave_up(sieves))
-            again = lists.like(chosen)
-            PlainScan(self.X).search(metric, queries[chosen], again)
-            lists.take_back(chosen, again)
-        return sieves
+
+    @property
+    def _code_type(self) -> type:
+        return np.int8 if self.screen.offset else np.int16
+
+    def _coding(self, metric: Metric, sieves: Sieves) -> tuple:
+        return metric, self.frame, sieves.points, 0, sieves.words.view(self._code_type), sieves.figures
+
+    def _sifting(self, metric: Metric, sieves: Sieves, lists: Shortlists) -> tuple:
+        screen, patience = self.screen, PATIENCE * (PANEL_ROWS + lists.k)
+        if lists.k == UNLIMITED:
+            # A radius never shrinks, so its rows may as well be found in order, and many may have to survive.
+            screen, patience = screen._replace(step=1), PATIENCE * PANEL_ROWS + len(self.X) // SURVIVOR_PRICE
+        return metric, self.X, screen, sieves, lists, patience
 
     def probed(self, metric: Metric, probes: np.ndarray, lists: Shortlists) -> "ScreenedScan":
         """The same route, its cost including the survivors and the plain scans that these queries need."""
@@ -87,7 +118,9 @@ def build_screen(metric: Metric, X: np.ndarray, code_type: type, threads: int) -
 
     def code_panels(part: slice) -> tuple[float, float]:
         rows = X[part.start * PANEL_ROWS : part.stop * PANEL_ROWS]
-        return pack(*_encoded(metric, frame, rows, code_type, offset), panels[part], terms[part])
+        codes, figures = _room_for_codes(frame, len(rows), code_type)
+        encode(metric, frame, rows, offset, codes, figures)
+        return pack(codes.view(WORD), figures, panels[part], terms[part])
 
     panel_work = PANEL_ROWS * (X.shape[1] + CODING_OVERHEAD)
     parts = split_rows(n_panels, panel_work, row_cells=4 * panel_work)  # a quarter of the usual scratch
@@ -104,14 +137,9 @@ def spread_rows(n_rows: int, count: int) -> np.ndarray:
     return np.sort(np.arange(min(count, n_rows)) * scattering_step(n_rows) % n_rows)
 
 
-def _encoded(
-    metric: Metric, frame: Frame, X: np.ndarray, code_type: type, offset: int = 0
-) -> tuple[np.ndarray, np.ndarray]:
-    """The rows' codes, as words, and their figures."""
-    codes: np.ndarray = np.empty((len(X), len(frame.centre)), code_type)
-    figures = np.empty((len(X), len(Figures._fields)))
-    encode(metric, frame, X, offset, codes, figures)
-    return codes.view(WORD), figures
+def _room_for_codes(frame: Frame, n_points: int, code_type: type) -> tuple[np.ndarray, np.ndarray]:
+    """And for their figures."""
+    return np.empty((n_points, len(frame.centre)), code_type), np.empty((n_points, len(Figures._fields)))
 
 
 def _choose_frame(metric: Metric, X: np.ndarray) -> Frame:

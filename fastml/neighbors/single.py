@@ -10,32 +10,39 @@ from fastml.kernels.compiling import bind
 from fastml.kernels.neighbors.metrics import Haversine, Metric
 from fastml.kernels.neighbors.scan import largest_magnitude
 from fastml.kernels.neighbors.shortlist import MOST_KEPT_SORTED, empty_lists
+from fastml.kernels.neighbors.sphere import MOST_RADIANS, locate
 from fastml.neighbors.metrics import MOST_UNDER_COSINE
-from fastml.neighbors.scans import PlainScan, Route
+from fastml.neighbors.scans import PlainScan
+from fastml.neighbors.screen import ScreenedScan
 from fastml.neighbors.tree import Tree
 
-Found = tuple[np.ndarray, np.ndarray]  # distances and rows, with a line for each query
+DenseRoute = PlainScan | ScreenedScan | Tree
 
 
 class BoundSearch:
     """A route's kernel, bound to the buffers for one query and its k neighbours."""
 
-    def __init__(self, metric: Metric, route: Tree | PlainScan, k: int) -> None:
-        self.query, lists = np.empty((1, metric.n_columns)), empty_lists(1, k)
+    def __init__(self, metric: Metric, route: DenseRoute, k: int) -> None:
+        self.query, lists = np.empty((1, route.X.shape[1])), empty_lists(1, k)
         self.magnitude = bind(largest_magnitude, self.query[0])
-        self.run = route.bind_search(metric, self.query, lists)
+        if isinstance(metric, Haversine):
+            point = np.empty((1, metric.n_columns))
+            self.steps = [bind(locate, self.query, point), route.bind_search(metric, point, lists)]
+        else:
+            self.steps = [route.bind_search(metric, self.query, lists)]
         self.distances, self.rows = lists.distances[:, :k], lists.rows[:, :k]
 
 
 class SingleSearches:
     """Keeps bound searches between calls. A call takes one out while it works, so threads never share."""
 
-    def __init__(self, metric: Metric, route: Tree | PlainScan) -> None:
+    def __init__(self, metric: Metric, route: DenseRoute) -> None:
         self.metric, self.route = metric, route
-        self.shape, self.most = (1, metric.n_columns), min(len(route.X), MOST_KEPT_SORTED)
+        self.shape, self.most = (1, route.X.shape[1]), min(len(route.X), MOST_KEPT_SORTED)
+        self.largest = MOST_RADIANS if isinstance(metric, Haversine) else MOST_UNDER_COSINE
         self.idle_by_k: dict[int, list[BoundSearch]] = defaultdict(list)
 
-    def nearest(self, X: Any, k: Any) -> Found | None:
+    def nearest(self, X: Any, k: Any) -> tuple[np.ndarray, np.ndarray] | None:
         """Takes anything. None for all but one plain row and a short list, and wherever an error is due."""
         is_one_row = type(X) is np.ndarray and X.shape == self.shape and X.dtype.kind in "fiub"
         if not (is_one_row and type(k) is int and 0 < k <= self.most):
@@ -47,15 +54,10 @@ class SingleSearches:
             search = BoundSearch(self.metric, self.route, k)
         found = None
         search.query[...] = X
-        if search.magnitude() <= MOST_UNDER_COSINE:
-            search.run()
+        if search.magnitude() <= self.largest:
+            for step in search.steps:
+                step()
             if search.distances.item(-1) < math.inf:
                 found = search.distances.copy(), search.rows.copy()
         idle.append(search)
         return found
-
-
-def single_searches(metric: Metric, route: Route) -> SingleSearches | None:
-    if isinstance(route, Tree | PlainScan) and not isinstance(metric, Haversine):
-        return SingleSearches(metric, route)
-    return None

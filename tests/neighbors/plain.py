@@ -6,7 +6,7 @@ from scipy import sparse
 
 from fastml.neighbors import NearestNeighbors
 from fastml.neighbors.index import Index
-from fastml.neighbors.scans import PlainScan, in_row_order
+from fastml.neighbors.scans import PlainScan, SparseScan, in_row_order
 from fastml.neighbors.screen import build_screen
 from fastml.reference.neighbors import pairwise_distances
 
@@ -43,7 +43,10 @@ def least(distances, k):
 def fitted(X, route, **parameters):
     """A model held to one route, whatever it would have chosen."""
     if route == "sparse":
-        return NearestNeighbors(**parameters).fit(sparse.csr_array(X))
+        model = NearestNeighbors(**parameters).fit(sparse.csr_array(X))
+        if isinstance(model.index_.route, SparseScan):
+            model.index_.route = SparseScan(model.index_.X, most_spread_cells=0)
+        return model
     model = NearestNeighbors(algorithm="kd_tree" if route == "tree" else "brute", **parameters).fit(X)
     if route != "tree":
         metric, points = model.index_.metric, in_row_order(model.index_.X, 1)

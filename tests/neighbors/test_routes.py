@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from scipy import sparse
 
 from fastml.kernels.neighbors.shortlist import MOST_KEPT_SORTED
 from fastml.neighbors import NearestNeighbors
@@ -43,6 +44,13 @@ def test_other_dtypes_and_orders_are_read_in_place(route, layout, rng):
     model = fitted(X, route)
     assert_exact(model, X, rng.random((20, 11)) * 255, 5)
     assert np.shares_memory(model.index_.X, X) == (layout != "fortran" or route not in SCREENS)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_small_sparse_table_is_scanned_as_dense(dtype, rng):
+    X = (rng.normal(size=(90, 20)) * (rng.random((90, 20)) < 0.2)).astype(dtype)
+    found = NearestNeighbors().fit(sparse.csr_array(X)).kneighbors(sparse.csr_array(X[:9]))
+    assert_same_neighbors(found, least(all_distances(X, X[:9]), 5))
 
 
 @pytest.mark.parametrize("dtype", [bool, np.float16, ">f8", np.longdouble])

@@ -12,7 +12,7 @@ from scipy import sparse
 from fastml.neighbors import KNeighborsClassifier
 from tests.neighbors.plain import assert_exact, assert_same_neighbors, fitted
 
-pytestmark = pytest.mark.parametrize("route", ["plain", "tree"])
+pytestmark = pytest.mark.parametrize("route", ["plain", "tree", "int16"])
 
 
 def test_answers_outlive_later_calls_of_any_k_dtype_or_layout(route, rng):
@@ -29,6 +29,7 @@ def test_answers_outlive_later_calls_of_any_k_dtype_or_layout(route, rng):
     ("metric", "value", "message"),
     [
         ("chebyshev", np.nan, "NaN, in column 1"),
+        ("haversine", 1e9, "too large for an angle"),
         ("hamming", np.inf, "infinity"),
         ("cosine", 1e150, "too large for the cosine"),
         ("euclidean", 1e200, "overflow float64"),
@@ -36,15 +37,22 @@ def test_answers_outlive_later_calls_of_any_k_dtype_or_layout(route, rng):
 )
 def test_a_bad_query_is_refused_and_spoils_nothing(route, metric, value, message, rng):
     X = rng.normal(size=(200, 2))
+    if route == "int16" and metric not in ("cosine", "euclidean"):
+        route = "plain"
     model = fitted(X, route, metric=metric)
     with pytest.raises(ValueError, match=message):
         model.kneighbors(np.array([[0, value]]))
-    assert_exact(model, X, X[:1] + 0.5, 5)
+    assert_same_neighbors(model.kneighbors(X[:1] + 0.5), [part[:1] for part in model.kneighbors(X + 0.5)])
 
 
 def test_an_overflowing_neighbour_is_refused(route):
     with pytest.raises(ValueError, match="overflow float64"):
         fitted(np.array([[0], [1e200]]), route).kneighbors(np.zeros((1, 1)), 2)
+
+
+def test_a_query_among_duplicates_that_no_screen_tells_apart(route, rng):
+    X = np.vstack([rng.normal(size=(100, 4)), np.ones((5000, 4))])
+    assert_exact(fitted(X, route), X, X[-1:], 5)
 
 
 def test_threads_share_no_buffers(route, rng):
@@ -58,6 +66,7 @@ def test_threads_share_no_buffers(route, rng):
 def test_queries_leave_no_trace_in_a_copy_or_a_later_fit(route, rng):
     X, y = rng.normal(size=(300, 3)), np.arange(300) % 7
     model = KNeighborsClassifier(1, algorithm="kd_tree" if route == "tree" else "brute").fit(X, y)
+    assert model.algorithm_ == model.algorithm
     before = pickle.dumps(model)
     assert model.predict(X[2:3]) == 2
     assert pickle.dumps(model) == before

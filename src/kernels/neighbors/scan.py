@@ -1,6 +1,7 @@
 """The plain scan, which measures every row, and the same for distances that are given."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from fastml.kernels.neighbors.metrics import Metric, measure
 from fastml.kernels.neighbors.shortlist import (
     LANES,
     LONGEST_RUN,
+    RUN_STRIPS,
     STRIP,
     STRIP_VECTORS,
     Shortlists,
@@ -37,6 +39,17 @@ from fastml.kernels.vector import (
     width,
     zeros,
 )
+
+RUN_CELLS = 1 << 12  # of a run that stays in the nearest cache while all the queries meet it
+COLUMN_RUN_CELLS = (
+    1 << 15
+)  # a run read down its columns has to be longer, to take several cache lines of each
+
+
+def run_strips(X: np.ndarray) -> int:
+    """How many strips of these rows a scan should take at a time."""
+    cells = RUN_CELLS if X.strides[1] <= X.strides[0] else COLUMN_RUN_CELLS
+    return min(max(1, cells // (X.shape[1] * STRIP)), RUN_STRIPS, -(-len(X) // STRIP))
 
 
 def scattering_step(count: int) -> int:
@@ -78,8 +91,7 @@ def _lay_out(X: Array, rows: Array, upcoming: Block, panel: Array) -> None:
 
     def by_rows() -> None:
         gather(X, rows, panel)
-        for row in span(upcoming, minimum(upcoming + STRIP, X.shape[0])):
-            fetch(X[row])
+        fetch(replace(X[upcoming], shape=(STRIP * n_columns,)))  # the very rows, if they are adjacent
 
     def by_columns() -> None:
         for column in span(0, n_columns):
