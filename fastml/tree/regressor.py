@@ -103,7 +103,10 @@ class DecisionTreeRegressor(RegressorMixin, CartEstimator):
     def _open_sample(self, opened: Opened) -> tuple[ChunkedSample, dict[str, Any]]:
         n_classes = np.ones(math.prod(opened.targets.shape), np.intp)
         sample = open_sample(opened, n_classes, partial(_make_sample, self.criterion))
-        self._require_positive_sum(lambda: any(sample.chunks.each(_has_positive_sum)))
+        read = sample.read
+        self._require_positive_sum(
+            lambda: any(sample.chunks.each(lambda chunk: _has_positive_sum(read(chunk))))
+        )
         return sample, {}
 
     def _require_positive_sum(self, is_positive: Callable[[], bool]) -> None:

@@ -65,6 +65,11 @@ class Table(Features):
         counts = [0 if levels is None else max(len(levels), 1) for levels in self.categories]
         return np.array(counts, np.int32)
 
+    def block(self, rows: slice = slice(None)) -> Any:
+        """Aligned as well, since the kernels count strides in cells."""
+        block = super().block(rows)
+        return block if self.is_sparse or block.flags.aligned else block.copy("K")
+
     def cut(self, rows: slice) -> "Table":
         """A view of some rows of a dense table."""
         is_array = isinstance(self.values, np.ndarray)
@@ -73,7 +78,7 @@ class Table(Features):
 
     def with_categories(self, categories: Categories | None) -> "Table":
         """The same rows, with codes that are positions in these lists, which hold all of their levels."""
-        if categories is None:
+        if categories is None or categories is self.categories:
             return self
         columns = self.values.columns if isinstance(self.values, Columns) else self.values.T
         recoded = [

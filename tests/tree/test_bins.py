@@ -52,6 +52,12 @@ def bins_of(X, max_bins, weights=None):
     return find_bins(cut_into_chunks(sample, 2), max_bins)
 
 
+def codes_of(X, bins):
+    codes = np.empty(X.shape, bins.dtype)
+    Encoder.of(bins).encode(Table(X), codes)
+    return codes
+
+
 @pytest.mark.parametrize("criterion", CRITERIA)
 @pytest.mark.parametrize("seed", range(24))
 def test_enough_bins_give_the_exact_tree(monkeypatch, cut, hand_over_at, criterion, seed):
@@ -93,7 +99,7 @@ def test_few_bins_give_the_exact_tree_on_the_codes(rng, cut, hand_over_at, crite
     hand_over_at(300)
     model = make(criterion, max_bins=max_bins, max_depth=5).fit(X, y)
     check_nodes(model, X, y)
-    codes = np.where(np.isnan(X), np.nan, Encoder.of(bins_of(X, max_bins)).encode(Table(X)))
+    codes = np.where(np.isnan(X), np.nan, codes_of(X, bins_of(X, max_bins)))
     np.testing.assert_array_equal(model.apply(X), make(criterion, max_depth=5).fit(codes, y).apply(codes))
 
 
@@ -118,7 +124,7 @@ def test_bins_are_full_even_and_in_order(rng):
     X = awkward_columns(rng, 50_000)
     bins = bins_of(X, 32)
     np.testing.assert_array_equal(bins.n_bins, 32)
-    for position, (values, codes) in enumerate(zip(X.T, Encoder.of(bins).encode(Table(X)).T, strict=True)):
+    for position, (values, codes) in enumerate(zip(X.T, codes_of(X, bins).T, strict=True)):
         present = ~np.isnan(values)
         assert (codes[~present] == 32).all()
         assert (np.diff(codes[present][values[present].argsort()].astype(int)) >= 0).all()

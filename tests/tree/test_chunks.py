@@ -126,8 +126,8 @@ def test_a_lost_worker_changes_no_bit(rng, cluster, monkeypatch, hand_over_at):
     hand_over_at(700)
     expected, grow_level = DecisionTreeRegressor(max_bins=32).fit(X, y), Levels._grow_level
 
-    def grow_and_lose(levels, buds):
-        grow_level(levels, buds)
+    def grow_and_lose(levels, buds, is_large):
+        grow_level(levels, buds, is_large)
         if buds == [levels.root]:
             holders = cluster.who_has(levels.placements.held[:1])
             cluster.restart_workers(list(*holders.values()))

@@ -1,8 +1,8 @@
 """Divides each column into bins. They depend on the rows and their order, not on chunks or threads."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -65,7 +65,9 @@ def find_bins(sample: ChunkedSample, max_bins: int) -> Bins:
     room = min(max_bins, int(bounds[-1])) + 2  # for NaN, and the value that is one too many
     ranks = _sampled_ranks(int(bounds[-1]), table.n_columns, max_bins)
     by_chunk = zip(np.split(ranks, ranks.searchsorted(bounds[1:-1])), bounds[:-1], strict=True)
-    surveys = sample.chunks.map(partial(_survey, room), [some - start for some, start in by_chunk])
+    surveys = sample.chunks.map(
+        partial(_survey, sample.read, room), [some - start for some, start in by_chunk]
+    )
     while len(surveys) > SURVEYS_AT_ONCE:
         starts = range(0, len(surveys), SURVEYS_AT_ONCE)
         groups = [tuple(surveys.held[start : start + SURVEYS_AT_ONCE]) for start in starts]
@@ -87,8 +89,8 @@ def _spans(table: Table) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, table.n_rows, step))
 
 
-def _survey(room: int, chunk: Sample, ranks: np.ndarray) -> Survey:
-    table, weights = chunk.table, chunk.weights
+def _survey(read: Callable[[Any], Sample], room: int, chunk: Any, ranks: np.ndarray) -> Survey:
+    table, _, weights, _ = read(chunk)
     if weights is None or weights.all():
         blocks, rows = (table.block(span) for span in _spans(table)), ranks
     else:
@@ -137,9 +139,7 @@ class Encoder(NamedTuple):
             edges = point_between(bins.highs, np.roll(bins.lows, -1), 0.5)
         return cls(plan_searches(edges, bins.code_bounds, bins.n_bins), bins.dtype)
 
-    def encode(self, table: Table) -> np.ndarray:
-        codes = np.empty((table.n_rows, table.n_columns), self.dtype)
+    def encode(self, table: Table, codes: np.ndarray) -> None:
         for span in _spans(table):
             if not encode(table.block(span), codes[span], *self.searches):
                 table.require_finite(allow_nan=True)
-        return codes

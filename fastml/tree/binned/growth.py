@@ -3,22 +3,20 @@
 Where one way hands over to the other changes no split.
 """
 
-import math
 from dataclasses import fields
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from fastml.backends.memory import room
+from fastml.backends.chunks import ThisProcess
 from fastml.kernels.tree.growth import WRITERS, Crown, join_records
 from fastml.kernels.tree.structure import preorder
-from fastml.tree.binned import segments
 from fastml.tree.binned.bins import Bins, Encoder, find_bins
-from fastml.tree.binned.crown import Bud, Levels
+from fastml.tree.binned.bundles import encode_in_bundles
+from fastml.tree.binned.crown import Levels
 from fastml.tree.binned.samples import ChunkedSample
 from fastml.tree.binned.segments import Layout
-from fastml.tree.binned.subtrees import Forest, grow_groups
+from fastml.tree.binned.subtrees import Forest, grow_subtrees
 from fastml.tree.growth import build_nodes
 from fastml.tree.nodes import Nodes, Records, place_thresholds, to_bounds
 from fastml.tree.problem import Plan, Targets, check_size, is_counted
@@ -26,12 +24,12 @@ from fastml.tree.pruning import cut_below
 
 # No size depends on the memory that is free, lest the last bits of a node's mean should.
 BATCH_BYTES = 1 << 22  # of the histograms of one pass
-# The working memory of a group of subtrees: a share of the table's, or that of a few histograms.
-LEAST_GROUP_BYTES, MOST_GROUP_BYTES, GROUP_SHARE, GROUP_HISTOGRAMS = 1 << 25, 1 << 32, 1 / 256, 16
+# The working memory of a group of subtrees is at least a share of the table's, and that of a few histograms.
+GROUP_SHARE, GROUP_HISTOGRAMS = 1 / 256, 16
+GROUP_BYTES_HERE, GROUP_BYTES_ON_A_WORKER, MOST_GROUP_BYTES = 1 << 25, 1 << 26, 1 << 32
 BYTES_A_ROW = 160  # in a subtree, beside the cells: its target, its sums, and the nodes that it ends up in
 WORD = 8
 LEVELS_FORESEEN = 2
-USUAL_GROUP_COUNT = 32  # enough to share out evenly
 
 
 class Budget(NamedTuple):
@@ -44,11 +42,13 @@ class Budget(NamedTuple):
 
     @classmethod
     def of(cls, sample: ChunkedSample, layout: Layout, bins: Bins, plan: Plan) -> "Budget":
-        n_columns, histogram_bytes = sample.table.n_columns, WORD * layout.histogram_length
+        n_columns, histogram_bytes = sample.table.n_columns, layout.word.itemsize * layout.histogram_length
         item_bytes = 0 if is_counted(plan, sample.n_classes, sample.is_weighted) else WORD
         row_bytes = (bins.dtype.itemsize + 2 + item_bytes) * n_columns + BYTES_A_ROW
         group_bytes = max(
-            LEAST_GROUP_BYTES, GROUP_SHARE * row_bytes * sum(sample.sizes), GROUP_HISTOGRAMS * histogram_bytes
+            GROUP_BYTES_HERE if isinstance(sample.chunks.site, ThisProcess) else GROUP_BYTES_ON_A_WORKER,
+            GROUP_SHARE * row_bytes * sum(sample.sizes),
+            GROUP_HISTOGRAMS * histogram_bytes,
         )
         return cls(
             batch_size=max(1, BATCH_BYTES // histogram_bytes),
@@ -57,9 +57,9 @@ class Budget(NamedTuple):
             rows_a_histogram=len(sample.chunks) * histogram_bytes / (bins.dtype.itemsize * n_columns + WORD),
         )
 
-    def is_large(self, bud: Bud, n_histograms: int) -> bool:
+    def is_large(self, n_rows: int, n_histograms: int) -> bool:
         """Whether the node's rows would not fit in one place, or cost more to send than those histograms."""
-        return bud.n_rows > min(self.most_rows, n_histograms * self.rows_a_histogram)
+        return n_rows > min(self.most_rows, n_histograms * self.rows_a_histogram)
 
 
 def grow_binned(sample: ChunkedSample, plan: Plan, max_bins: int) -> Nodes:
@@ -79,7 +79,7 @@ def grow_binned(sample: ChunkedSample, plan: Plan, max_bins: int) -> Nodes:
 
 def _grow_records(sample: ChunkedSample, plan: Plan, bins: Bins) -> tuple[Records, list[int]]:
     """Return the records, and the positions among them of the nodes to cut back."""
-    site, n_classes = sample.chunks.site, sample.n_classes
+    n_classes = sample.n_classes
     layout = Layout.of(bins, n_classes, plan, sample.is_weighted)
     budget = Budget.of(sample, layout, bins, plan)
     forest = Forest(plan, n_classes, sample.table.n_levels, bins.n_codes, bins.n_bins)
@@ -89,44 +89,19 @@ def _grow_records(sample: ChunkedSample, plan: Plan, bins: Bins) -> tuple[Record
     crown = Crown(
         forest.pose(no_targets, 0, None)._replace(is_counted=True), to_bounds(n_classes), layout.is_weighted
     )
-    chunks = sample.chunks.map(segments.encode_chunk, [site.share(Encoder.of(bins))] * len(sample.chunks))
-    levels = Levels(crown, chunks, layout, budget.batch_size, plan.seed)
+    levels = Levels(crown, encode_in_bundles(sample, Encoder.of(bins)), layout, budget.batch_size, plan.seed)
+
+    def is_large(n_rows: int, depth: int) -> bool:
+        levels_left = plan.limits.max_depth - depth
+        return levels_left > 0 and budget.is_large(n_rows, 2 ** min(levels_left - 1, LEVELS_FORESEEN))
 
     if plan.max_leaf_nodes is None:
-        last_depth = plan.limits.max_depth - 1
-        levels.grow_while(
-            lambda bud: budget.is_large(bud, 2 ** min(last_depth - bud.stem.depth, LEVELS_FORESEEN))
-        )
-    elif budget.is_large(levels.root, plan.max_leaf_nodes):  # the order of gains runs across all subtrees
+        levels.grow_while(is_large)
+    elif budget.is_large(levels.root.n_rows, plan.max_leaf_nodes):  # the order of gains spans all subtrees
         surplus = levels.grow_best_first(plan.max_leaf_nodes)
         return Records(*join_records([crown.records])), [bud.stem.name // WRITERS for bud in surplus]
-
-    parts = [Records(*join_records([crown.records]))]
-    if groups := _group(levels.unsearched, budget.most_rows):
-        keys = [[bud.key for bud in group] for group in groups]
-        packed = chunks.map(partial(segments.pack, keys), levels.placements)
-        del chunks, levels
-        most_at_once = room() // (
-            2 * budget.row_bytes * max(sum(bud.n_rows for bud in group) for group in groups)
-        )
-        parts += grow_groups(
-            forest, [[bud.stem for bud in group] for group in groups], packed, max(1, most_at_once)
-        )
-    return _graft(parts), []
-
-
-def _group(buds: list[Bud], most_rows: int) -> list[list[Bud]]:
-    """Pack small nodes together, the largest first, so that each task is worth its overhead."""
-    full = min(most_rows, sum(bud.n_rows for bud in buds) / USUAL_GROUP_COUNT)
-    groups: list[list[Bud]] = []
-    n_rows = math.inf
-    for bud in sorted(buds, key=lambda bud: -bud.n_rows):
-        if n_rows + bud.n_rows > full:
-            groups.append([])
-            n_rows = 0
-        groups[-1].append(bud)
-        n_rows += bud.n_rows
-    return groups
+    subtrees = grow_subtrees(forest, levels, budget.most_rows, budget.row_bytes) if levels.unsearched else []
+    return _graft([Records(*join_records([crown.records])), *subtrees]), []
 
 
 def _graft(parts: list[Records]) -> Records:

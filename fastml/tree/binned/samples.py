@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,10 +23,11 @@ BYTES_A_CELL, BYTES_A_ROW = 4, 32  # at most, of all that the chunks keep
 
 
 class ChunkedSample(NamedTuple):
-    """`table` describes X, and holds none of it."""
+    """`table` describes X, and need hold none of it."""
 
     table: Table
-    chunks: Chunks[Sample]
+    chunks: Chunks
+    read: Callable[[Any], Sample]  # gives a chunk's rows, with codes for its own categories
     sizes: list[int]  # each chunk's rows that have weight
     n_classes: np.ndarray
     total_weight: float
@@ -50,7 +51,7 @@ def cut_into_chunks(sample: Sample, threads: int) -> ChunkedSample:
     ]
     sizes = [*map(_count_rows, chunks)]
     return ChunkedSample(
-        table, Chunks(site, chunks), sizes, n_classes, sample.total_weight, weights is not None
+        table, Chunks(site, chunks), Sample._make, sizes, n_classes, sample.total_weight, weights is not None
     )
 
 
@@ -84,28 +85,39 @@ def _require_dense(X: AnyFeatures) -> None:
 
 
 def open_sample(opened: Opened, n_classes: np.ndarray, make_sample: Callable[..., Sample]) -> ChunkedSample:
-    """`make_sample(table, y, weights)` runs on each chunk, once all tables have the same categories."""
-    chunks, X = opened.rows.chunks, opened.rows.features
-    categories = chunks.total(lambda rows: rows.features.categories, _merge_categories)
-    samples = chunks.map(partial(_conform, make_sample), [chunks.site.share(categories)] * len(chunks))
-    sizes, weights, is_weighted = zip(*samples.each(_describe), strict=True)
-    require_some_weight(sum(sizes))
-    outline = Table(np.broadcast_to(np.nan, (X.n_rows, X.n_columns)), X.names, categories)
-    return ChunkedSample(outline, samples, list(sizes), n_classes, sum(weights), any(is_weighted))
+    """`make_sample(table, y, weights)` checks a chunk, and is run each time that one is read."""
+    chunks, X, read = opened.rows.chunks, opened.rows.features, partial(_read, make_sample)
+    found = chunks.total(partial(_describe, read), _join_descriptions)
+    require_some_weight(sum(found.sizes))
+    outline = Table(np.broadcast_to(np.nan, (X.n_rows, X.n_columns)), X.names, found.categories)
+    return ChunkedSample(outline, chunks, read, found.sizes, n_classes, found.total_weight, found.is_weighted)
 
 
-def _merge_categories(first: Categories | None, second: Categories | None) -> Categories | None:
-    if first is None or second is None:
-        return first or second
-    return [*map(merge_levels, first, second)]
+def _read(make_sample: Callable[..., Sample], rows: Rows) -> Sample:
+    return make_sample(rows.features, *rows.alongside)
 
 
-def _conform(make_sample: Callable[..., Sample], rows: Rows, categories: Categories | None) -> Sample:
-    return make_sample(cast(Table, rows.features).with_categories(categories), *rows.alongside)
+class _Description(NamedTuple):
+    categories: Categories | None
+    sizes: list[int]
+    total_weight: float
+    is_weighted: bool
 
 
-def _describe(chunk: Sample) -> tuple[int, float, bool]:
-    return _count_rows(chunk), chunk.total_weight, chunk.weights is not None
+def _describe(read: Callable[[Rows], Sample], rows: Rows) -> _Description:
+    chunk = read(rows)
+    return _Description(
+        chunk.table.categories, [_count_rows(chunk)], chunk.total_weight, chunk.weights is not None
+    )
+
+
+def _join_descriptions(first: _Description, second: _Description) -> _Description:
+    categories = first.categories or second.categories
+    if first.categories and second.categories:
+        categories = [*map(merge_levels, first.categories, second.categories)]
+    return _Description(
+        categories, first.sizes + second.sizes, first.total_weight + second.total_weight, first.is_weighted
+    )
 
 
 def _count_rows(chunk: Sample) -> int:

@@ -1,16 +1,19 @@
-"""What a chunk does for the growth. No task changes its arguments, so one that is lost can be run again.
+"""What a bundle does for the growth. No task changes its arguments, so one that is lost can be run again.
 
-A node's rows in a chunk are a segment: their ids, ascending. src/kernels/tree/totals.pxi has the results.
+A node's rows in a bundle are a segment: their ids, ascending. src/kernels/tree/totals.pxi has the results.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fastml.kernels.tree.segments import CensusTaker, Counter, divide
-from fastml.tree.binned.bins import Bins, Encoder
-from fastml.tree.problem import Plan, Sample, list_weighted
+from fastml.tree.binned.bins import Bins
+from fastml.tree.binned.bundles import Bundle, Coded
+from fastml.tree.problem import Plan, list_weighted
 
+ROOT = 0  # its key
 N_ROWS, WEIGHT, HEAD = 0, 1, 2  # in a census
 MEAN, LOW, HIGH, COST = (slice(HEAD + field, None, 4) for field in range(4))  # of each output
 
@@ -35,20 +38,12 @@ class Layout(NamedTuple):
         return HEAD + self.n_slots * (4 if self.is_number else 1)
 
     @property
+    def word(self) -> np.dtype:
+        return np.dtype(np.int64 if self.is_number or self.is_weighted else np.int32)
+
+    @property
     def histogram_length(self) -> int:
         return int(self.code_bounds[-1]) * self.n_slots * (1 + self.is_number + self.is_weighted)
-
-
-class Coded(NamedTuple):
-    """Rows with the code of each cell's bin."""
-
-    codes: np.ndarray
-    targets: np.ndarray
-    weights: np.ndarray | None
-
-    def take(self, ids: np.ndarray) -> "Coded":
-        weights = None if self.weights is None else self.weights.take(ids)
-        return Coded(self.codes.take(ids, axis=0), self.targets.take(ids, axis=0), weights)
 
 
 class Division(NamedTuple):
@@ -61,76 +56,82 @@ class Division(NamedTuple):
     first_child: int
 
 
-class Placement(NamedTuple):
-    """Where a chunk's rows stand after a step."""
+class Order(NamedTuple):
+    """Asks for a node's histogram."""
 
-    segments: dict[int, np.ndarray]  # by the node's key
-    censuses: np.ndarray  # of the nodes that the step made
-
-
-def encode_chunk(chunk: Sample, encoder: Encoder) -> Coded:
-    return Coded(encoder.encode(chunk.table), chunk.targets, chunk.weights)
+    key: int
+    scale: np.ndarray
 
 
-def place_in_root(layout: Layout, chunk: Coded) -> Placement:
-    ids = list_weighted(len(chunk.codes), chunk.weights)
-    return Placement({0: ids}, _take_censuses(layout, chunk, [ids]))
+class Report(NamedTuple):
+    histograms: np.ndarray
+    censuses: dict[int, np.ndarray]  # by the chunk's position
+
+
+class Parcel(NamedTuple):
+    """A bundle's rows of some nodes, one node after another."""
+
+    rows: Coded
+    positions: list[int]
+    sizes: np.ndarray  # by node and chunk
+
+
+Placement = dict[int, np.ndarray]  # a bundle's segments, by the keys of their nodes
+
+
+def place_in_root(bundle: Bundle) -> Placement:
+    return {ROOT: list_weighted(len(bundle.rows.codes), bundle.rows.weights)}
 
 
 def place_in_children(
-    layout: Layout, kept: list[int], divisions: list[Division], chunk: Coded, before: Placement
+    kept: list[int], divisions: list[Division], bundle: Bundle, before: Placement
 ) -> Placement:
-    children: dict[int, np.ndarray] = {}
+    placement = {key: before[key] for key in kept}
     for key, column, child_of, n_children, first_child in divisions:
-        parts = divide(chunk.codes, before.segments[key], column, child_of, n_children)
-        children |= dict(enumerate(parts, first_child))
-    censuses = _take_censuses(layout, chunk, list(children.values()))
-    return Placement({key: before.segments[key] for key in kept} | children, censuses)
+        children = divide(bundle.rows.codes, before[key], column, child_of, n_children)
+        placement.update(enumerate(children, first_child))
+    return placement
 
 
-def _take_censuses(layout: Layout, chunk: Coded, segments: list[np.ndarray]) -> np.ndarray:
-    targets = CensusTaker(chunk.targets, chunk.weights, layout.is_poisson)
-    censuses = np.zeros((len(segments), layout.census_length))
-    for segment, census in zip(segments, censuses, strict=True):
-        if len(segment):
-            targets.take_census(segment, census)
-    return censuses
+def report(
+    layout: Layout, orders: list[Order], keys: Sequence[int], bundle: Bundle, placement: Placement
+) -> Report:
+    """The histograms that are ordered, and the censuses of the nodes with these keys."""
+    codes, targets, weights = bundle.rows
+    counter = Counter(codes, layout.code_bounds, layout.n_slots, targets, weights, layout.is_poisson)
+    histograms = np.zeros((len(orders), layout.histogram_length), layout.word)
+    for (key, scale), histogram in zip(orders, histograms, strict=True):
+        counter.count(placement[key], scale, histogram)
+    censuses = np.zeros((len(keys), len(bundle.positions), layout.census_length))
+    for key, by_chunk in zip(keys, censuses, strict=True):
+        counter.take_censuses(placement[key], placement[key].searchsorted(bundle.bounds), by_chunk)
+    return Report(histograms, dict(zip(bundle.positions, censuses.swapaxes(0, 1), strict=True)))
 
 
-def merge_censuses(layout: Layout, by_chunk: list[np.ndarray]) -> np.ndarray:
+def add_reports(total: Report, part: Report) -> Report:
+    np.add(total.histograms, part.histograms, out=total.histograms)
+    total.censuses.update(part.censuses)
+    return total
+
+
+def merge_censuses(layout: Layout, by_chunk: dict[int, np.ndarray]) -> np.ndarray:
     """A node's cost is that within each chunk, plus the cost of the chunks' means taken as its rows."""
-    by_node = np.stack(by_chunk, axis=1)
+    by_node = np.stack([by_chunk[position] for position in range(len(by_chunk))], axis=1)
     totals = by_node.sum(axis=1)
     for parts, total in zip(by_node, totals, strict=True) if layout.is_number else []:
         parts, between = parts[parts[:, N_ROWS] > 0], np.zeros(layout.census_length)
         means = CensusTaker(parts[:, MEAN].copy(), parts[:, WEIGHT].copy(), layout.is_poisson)
-        means.take_census(np.arange(len(parts), dtype=np.int32), between)
+        means.take_censuses(np.arange(len(parts), dtype=np.int32), np.array([0, len(parts)]), between[None])
         total[MEAN], total[COST] = between[MEAN], total[COST] + between[COST]
         total[LOW], total[HIGH] = parts[:, LOW].min(axis=0), parts[:, HIGH].max(axis=0)
     return totals
 
 
-def count(
-    layout: Layout, keys: list[int], scales: list[np.ndarray], chunk: Coded, placement: Placement
-) -> np.ndarray:
-    """The histogram of each of these nodes, on its scale."""
-    counter = Counter(
-        chunk.codes, layout.code_bounds, layout.n_slots, chunk.targets, chunk.weights, layout.is_poisson
-    )
-    histograms = np.zeros((len(keys), layout.histogram_length), np.int64)
-    for key, scale, histogram in zip(keys, scales, histograms, strict=True):
-        counter.count(placement.segments[key], scale, histogram)
-    return histograms
-
-
-class Parcel(NamedTuple):
-    """A chunk's rows of some nodes, one node after another."""
-
-    rows: Coded
-    sizes: list[int]
-
-
-def pack(groups: list[list[int]], chunk: Coded, placement: Placement) -> list[Parcel]:
-    """A parcel for each group of nodes, in one pass over the chunk."""
-    segments = [[placement.segments[key] for key in keys] for keys in groups]
-    return [Parcel(chunk.take(np.concatenate(some)), [*map(len, some)]) for some in segments]
+def pack(groups: list[list[int]], bundle: Bundle, placement: Placement) -> list[Parcel]:
+    """A parcel for each group of nodes, in one pass over the bundle."""
+    parcels = []
+    for keys in groups:
+        sizes = np.diff([placement[key].searchsorted(bundle.bounds) for key in keys])
+        rows = bundle.rows.take(np.concatenate([placement[key] for key in keys]))
+        parcels.append(Parcel(rows, bundle.positions, sizes))
+    return parcels

@@ -55,6 +55,8 @@ cdef class MergedHistograms(Histograms):
     cdef int32_t list_stand_ins(self, const Node* node, const int64_t* cells, int32_t n_codes) noexcept nogil:
         cdef int32_t code, first, i, count = 0
         cdef int64_t n_rows
+        if self.cell_width == 1 and self.n_outputs == 1:
+            return self.list_classes(node, cells, n_codes)
         for code in range(n_codes):
             first, n_rows = count, self.sum_word(cells, self.cell_width - 1)
             if n_rows:
@@ -94,6 +96,15 @@ cdef class MergedHistograms(Histograms):
             unlisted -= units
             count += 1
         return count
+
+    cdef list count_marked(self, int32_t n_children, bint is_weighted):
+        cdef list sizes = [0] * n_children
+        cdef Rows rows = self.stand_ins.rows
+        cdef Py_ssize_t i
+        for i in range(self.span.count):
+            n_rows = self.rows_before[i + 1] - self.rows_before[i] if is_weighted else rows.units[i]
+            sizes[rows.moves[i]] += n_rows
+        return sizes
 
     cdef void centre(self, int64_t total_units, int32_t count) noexcept nogil:
         """Measure amounts from the node's mean. What comes off a side depends on its weight alone, so
@@ -147,7 +158,7 @@ cdef class Crown:
         return handle
 
     def split(self, OpenNode parent, histogram, scale):
-        """Record the best test, if any. Returns its gain, number of children, column, and child by code."""
+        """Record the best test, if any. Returns its gain, column, child by code, and rows by child."""
         cdef Node* node = &parent.node
         cdef Searcher searcher = self.grower.searcher
         cdef const Scale* units = <Scale*>address(scale, 8)
@@ -165,7 +176,8 @@ cdef class Crown:
         cdef const Span* span = node.spans + node.chosen
         child_of = np.zeros(self.histograms.columns[span.column].n_codes, np.int32)
         self.histograms.list_marks(<int32_t*>address(child_of, 4))
-        return self.criterion.true_gain(node, span.best.gain), n_children, span.column, child_of
+        sizes = self.histograms.count_marked(n_children, self.criterion.rows_before != NULL)
+        return self.criterion.true_gain(node, span.best.gain), span.column, child_of, sizes
 
     def divide(self, OpenNode parent, censuses):
         """Make a child for each census, and return them."""

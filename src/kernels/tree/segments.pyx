@@ -1,4 +1,4 @@
-"""Passes over one chunk of binned rows. A node's rows in it are a segment: their ids, ascending."""
+"""Passes over a bundle of binned rows. A node's rows in it are a segment: their ids, ascending."""
 
 include "memory.pxi"
 include "deviance.pxi"
@@ -10,6 +10,10 @@ cdef enum:
     FEWEST_COLUMNS = 16  # in a group
     MOST_WORDS = 3  # in a cell
     TILE_ROWS = 128
+
+ctypedef fused whole:
+    int32_t
+    int64_t
 
 
 cdef class CensusTaker:
@@ -30,23 +34,31 @@ cdef class CensusTaker:
         else:
             self.slots = <int32_t*>address(targets, 4)
 
-    def take_census(self, segment, zeros):
-        """Fill `zeros` with the census of a segment that is not empty."""
+    def take_censuses(self, segment, bounds, zeros):
+        """Fill a row of `zeros` with the census of each part of the segment."""
         cdef const int32_t* ids = <int32_t*>address(segment, 4)
-        cdef Census* census = <Census*>address(zeros, 8)
-        cdef double* of_slots = <double*>(census + 1)
-        cdef Py_ssize_t size = len(segment), i, output
-        cdef double weight = 0 if self.weights else size
+        cdef const int64_t* edges = <int64_t*>address(bounds, 8)
+        cdef double* censuses = <double*>address(zeros, 8)
+        cdef Py_ssize_t n_parts = zeros.shape[0], length = zeros.shape[1], part, size
         with nogil:
-            for i in range(size if self.weights else 0):
-                weight += self.weights[ids[i]]
-            census[0] = Census(size, weight)
-            for output in range(self.n_outputs):
-                if self.numbers:
-                    (<Spread*>of_slots)[output] = self.measure(ids, size, output, weight)
-                else:
-                    for i in range(size):
-                        of_slots[self.slots[ids[i] * self.n_outputs + output]] += self.weight_of(ids[i])
+            for part in range(n_parts):
+                size = edges[part + 1] - edges[part]
+                if size:
+                    self.take_census(ids + edges[part], size, <Census*>(censuses + part * length))
+
+    cdef void take_census(self, const int32_t* ids, Py_ssize_t size, Census* census) noexcept nogil:
+        cdef double* of_slots = <double*>(census + 1)
+        cdef double weight = 0 if self.weights else size
+        cdef Py_ssize_t i, output
+        for i in range(size if self.weights else 0):
+            weight += self.weights[ids[i]]
+        census[0] = Census(size, weight)
+        for output in range(self.n_outputs):
+            if self.numbers:
+                (<Spread*>of_slots)[output] = self.measure(ids, size, output, weight)
+            else:
+                for i in range(size):
+                    of_slots[self.slots[ids[i] * self.n_outputs + output]] += self.weight_of(ids[i])
 
     cdef inline double weight_of(self, int32_t row) noexcept nogil:
         return self.weights[row] if self.weights else 1
@@ -92,7 +104,7 @@ cdef class Counter(CensusTaker):
         cdef const int32_t* ids = <int32_t*>address(segment, 4)
         cdef const char* codes = self.codes.cells
         cdef const Scale* units = <Scale*>address(scale, 8)
-        cdef int64_t* cells = <int64_t*>address(histogram, 8)
+        cdef void* cells = address(histogram, 4 if self.n_words == 1 else 8)
         cdef Py_ssize_t size = len(segment), first = 0, last, output
         with nogil:
             while first < self.codes.n_columns:
@@ -125,7 +137,7 @@ cdef class Counter(CensusTaker):
 
 cdef void count_rows(
     Counter self, const bin_code* codes, const int32_t* ids, Py_ssize_t size,
-    Py_ssize_t first, Py_ssize_t last, Py_ssize_t output, const Scale* scale, int64_t* histogram,
+    Py_ssize_t first, Py_ssize_t last, Py_ssize_t output, const Scale* scale, void* histogram,
 ) noexcept nogil:
     cdef Py_ssize_t n_columns = self.codes.n_columns, width = last - first, i, slot
     cdef const int64_t* offsets = self.offsets + first
@@ -137,19 +149,19 @@ cdef void count_rows(
         prefetch(row + width - 1)
         slot, row = self.describe(ids[i], output, scale, words), codes + ids[i] * n_columns + first
         if self.n_words == 1:  # each length gets a loop of its own
-            add_row(row, width, offsets, self.code_width, histogram + slot, words, 1)
+            add_row(row, width, offsets, self.code_width, <int32_t*>histogram + slot, words, 1)
         elif self.n_words == 2:
-            add_row(row, width, offsets, self.code_width, histogram + 2 * slot, words, 2)
+            add_row(row, width, offsets, self.code_width, <int64_t*>histogram + 2 * slot, words, 2)
         else:
-            add_row(row, width, offsets, self.code_width, histogram + 3 * slot, words, 3)
+            add_row(row, width, offsets, self.code_width, <int64_t*>histogram + 3 * slot, words, 3)
 
 
 cdef inline void add_row(
-    const bin_code* row, Py_ssize_t width, const int64_t* offsets, Py_ssize_t code_width, int64_t* cells,
+    const bin_code* row, Py_ssize_t width, const int64_t* offsets, Py_ssize_t code_width, whole* cells,
     const int64_t* words, Py_ssize_t n_words,
 ) noexcept nogil:
     cdef Py_ssize_t column, word
-    cdef int64_t* cell
+    cdef whole* cell
     for column in range(width):
         cell = cells + offsets[column] + row[column] * code_width
         for word in range(n_words):

@@ -4,6 +4,7 @@
 #
 # A histogram is int64, so that it adds and subtracts exactly. It has a cell for each column, code and slot,
 # of up to three words: the amount, if y is a number; the units, if there are weights; and the rows.
+# Chunks count in int32 where the rows are the only word.
 # Its scale is a row of float64: a `Scale`, then for each output the y from which amounts are measured.
 
 cdef struct Census:
