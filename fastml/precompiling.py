@@ -86,7 +86,7 @@ def _exercise_neighbors(table: Table) -> None:
     if table.weights is not None:
         return
     X = table.X
-    for metric, algorithm in product(METRICS, ["auto", "brute"]):
+    for metric, algorithm in product(METRICS, ["auto", "brute", "kd_tree"]):
         _answer(KNeighborsClassifier(metric=metric, algorithm=algorithm).fit(X, table.many_classes), X)
     _answer(NearestNeighbors(n_neighbors=50).fit(X), X)
     NearestNeighbors().fit(X).radius_neighbors(X[:50])

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn import base
 
 from fastml.backends.aligning import align
+from fastml.backends.chunks import ThisProcess
 from fastml.backends.threads import count_threads
 from fastml.inputs import is_chunked, read_numbers, read_target, read_weights
 from fastml.inputs.targets import require_some_weight, require_target
@@ -80,8 +81,9 @@ def _compare(model: Any, X: Any, y: Any, sample_weight: Any, measure: Callable) 
     require_target(y)
     alongside = {"y": y, "sample_weight": sample_weight}
     threads = count_threads(getattr(model, "n_jobs", None))
-    # A model that keeps its own chunks cannot be sent to X's.
-    X, predict = (model.predict(X), np.asarray) if hasattr(model, "_chunks_") else (X, model.predict)
+    # A model whose own rows are on a cluster cannot be sent to X's chunks.
+    is_remote = hasattr(model, "_chunks_") and not isinstance(model._chunks_.chunks.site, ThisProcess)
+    X, predict = (model.predict(X), np.asarray) if is_remote else (X, model.predict)
     chunks = align(X, alongside, predict, check_and_measure, threads)
     return chunks.site.fetch(chunks.held)
 

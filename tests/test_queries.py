@@ -1,4 +1,5 @@
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,6 +7,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.metrics import accuracy_score, r2_score
 
+from fastml import KNeighborsRegressor
 from fastml.inputs import read_features
 from fastml.queries import ClassifierMixin, RegressorMixin, lazy_on_chunks
 from tests.chunking import OTHERWISE, chunked
@@ -69,3 +71,10 @@ def test_accuracy_is_that_in_memory(site, rng):
     assert Sign().score(chunked(X), chunked(y, OTHERWISE)) == accuracy_score(y, Sign().predict(X))
     with pytest.raises(ValueError, match="same type"):
         Sign().score(chunked(X), np.ones(100))
+
+
+def test_a_shuffled_frame_is_scored_row_by_row(site, rng):
+    frame = dd.from_pandas(pd.DataFrame({"x": rng.random(300), "y": rng.integers(30, size=300)}), 6).shuffle(
+        "y"
+    )
+    assert KNeighborsRegressor(1).fit(frame[["x"]], frame["y"]).score(frame[["x"]], frame["y"]) == 1

@@ -22,11 +22,10 @@ def align(X: Any, alongside: dict[str, Any], read: Callable, assemble: Callable,
     if is_chunked(X):
         from fastml.backends.collections import evaluate
 
-        lazy = {name: data for name, data in {"X": X, **alongside}.items() if is_chunked(data)}
-        readers = {name: read if name == "X" else partial(to_array, name=name) for name in lazy}
-        site, parts, lengths = evaluate(
-            lazy, {name: partial(_measure, readers[name]) for name in lazy}, threads
-        )
+        table = {"X": X} | {name: data for name, data in alongside.items() if not _is_constant(data)}
+        readers = {name: partial(to_array, name=name) for name, data in table.items() if is_chunked(data)}
+        measuring = {name: partial(_measure, reader) for name, reader in (readers | {"X": read}).items()}
+        site, parts, lengths = evaluate(table, measuring, threads)
     else:
         site = ThisProcess(threads)
         parts = {"X": site.map(partial(_measure, read), [(part,) for part in X])}
@@ -49,6 +48,10 @@ def align(X: Any, alongside: dict[str, Any], read: Callable, assemble: Callable,
             cuts = [[cut for _, cut in some] for some in pieces]
             calls.append((part, start, cuts, *(piece for some in pieces for piece, _ in some)))
     return Chunks(site, site.map(partial(_assemble, assemble), calls))
+
+
+def _is_constant(data: Any) -> bool:
+    return data is None or np.isscalar(data)
 
 
 def _measure(read: Callable, chunk: Any) -> tuple[int, Any]:

@@ -10,12 +10,15 @@ import numpy as np
 from dask.array import Array
 from dask.base import collections_to_expr, get_scheduler
 from dask.core import flatten
+from dask.optimization import cull
 from dask.task_spec import Task, TaskRef
 from distributed import Client
 
 from fastml.backends.chunks import Held, Site, ThisProcess
 from fastml.backends.cluster import Cluster
 from fastml.backends.threads import threads_set_to
+
+DISK_SHUFFLE = "zpartd-"  # how the key of its store begins
 
 
 class Evaluated(NamedTuple):
@@ -31,10 +34,11 @@ def whole_rows(collection: Any) -> Any:
     return collection
 
 
-def evaluate(lazy: dict[str, Any], readers: dict[str, Callable], threads: int) -> Evaluated:
-    """Compute the collections, and hold what their readers make of each chunk: its length, and a value."""
-    site, lazy = _find_site(threads), {name: whole_rows(data) for name, data in lazy.items()}
+def evaluate(table: dict[str, Any], readers: dict[str, Callable], threads: int) -> Evaluated:
+    """Compute the parts that have readers, and hold what those make of each chunk: its length and a value."""
+    site, lazy = _find_site(threads), {name: whole_rows(table[name]) for name in readers}
     graph, keys = _joint_graph(lazy)
+    _require_one_order(graph, {name: keys.get(name, []) for name in table})
     run = site.evaluate if isinstance(site, Cluster) else partial(_evaluate_here, site)
     held = iter(run(graph, [(readers[name], key) for name in lazy for key in keys[name]]))
     parts = {name: list(islice(held, len(keys[name]))) for name in lazy}
@@ -59,6 +63,17 @@ def _joint_graph(lazy: dict[str, Any]) -> tuple[dict, dict[str, list]]:
             name: list(flatten(some)) for name, some in zip(kind, expression.__dask_keys__(), strict=True)
         }
     return graph, keys
+
+
+def _require_one_order(graph: dict, keys: dict[str, list]) -> None:
+    """Each run of Dask's shuffle on disk, which it uses with no cluster, orders the rows differently."""
+    shuffles = {key for key in graph if isinstance(key, tuple) and key[0].startswith(DISK_SHUFFLE)}
+    if shuffles and len({frozenset(shuffles & cull(graph, some)[0].keys()) for some in keys.values()}) > 1:
+        raise ValueError(
+            f"{' and '.join(keys)} do not come from one run of a shuffle, merge or set_index, so their rows "
+            "may be in different orders. Pass them as columns of the Dask frame, without .values or "
+            "compute(); or persist() the frame first."
+        )
 
 
 def _evaluate_here(site: ThisProcess, graph: dict, calls: list[tuple[Callable, Any]]) -> list[Held]:

@@ -1,5 +1,6 @@
 """X: arrays, frames and sparse matrices, read in place wherever kernels can."""
 
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -142,7 +143,8 @@ def _csr_view(matrix: sparse.csr_array, rows: slice) -> sparse.csr_array:
     if stop - start == matrix.shape[0]:
         return matrix
     first, last = matrix.indptr[start], matrix.indptr[stop]
-    view = sparse.csr_array((stop - start, matrix.shape[1]), dtype=matrix.dtype)
+    view = copy(matrix)
     view.data, view.indices = matrix.data[first:last], matrix.indices[first:last]
     view.indptr = matrix.indptr[start : stop + 1] - first
+    view.resize((stop - start, matrix.shape[1]))
     return view

@@ -49,12 +49,25 @@ def test_rows_stay_together_however_they_are_cut(site, table, form):
     assert (rows.features.n_rows, rows.features.n_columns) == X.shape
 
 
-def test_a_shuffled_frame_keeps_each_target_with_its_row(site, rng):
+@pytest.fixture
+def shuffled(rng):
     frame = pd.DataFrame({"x": np.arange(500.0), "key": rng.integers(40, size=500), "y": -np.arange(500.0)})
-    frame = dd.from_pandas(frame, 7).shuffle("key")
-    X, y, _ = collect(open_chunks(frame[["x"]], frame["y"], None, 2, "numbers").rows)
+    return dd.from_pandas(frame, 7).shuffle("key")
+
+
+def test_a_shuffled_frame_keeps_each_target_with_its_row(site, shuffled):
+    X, y, _ = collect(open_chunks(shuffled[["x"]], shuffled["y"], 1.0, 2, "numbers").rows)
     assert_array_equal(X[:, 0], -y)
     assert len(set(y)) == 500
+
+
+@pytest.mark.parametrize("take", [lambda y: y.values, lambda y: y.compute()])
+def test_targets_from_another_run_of_a_shuffle_are_refused(shuffled, take):
+    with pytest.raises(ValueError, match="X and y do not come from one run"):
+        open_chunks(shuffled[["x"]], take(shuffled["y"]), None, 2, "numbers")
+    held = shuffled.persist()
+    X, y, _ = collect(open_chunks(held[["x"]], take(held["y"]), None, 2, "numbers").rows)
+    assert_array_equal(X[:, 0], -y)
 
 
 def test_balanced_classes_weigh_the_same(table):
