@@ -1,6 +1,6 @@
 """Dask arrays and frames computed, each chunk staying where it is made."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -34,7 +34,7 @@ def whole_rows(collection: Any) -> Any:
     return collection
 
 
-def evaluate(table: dict[str, Any], readers: dict[str, Callable], threads: int) -> Evaluated:
+def evaluate(table: dict[str, Any], readers: Mapping[str, Callable], threads: int) -> Evaluated:
     """Compute the parts that have readers, and hold what those make of each chunk: its length and a value."""
     site, lazy = _find_site(threads), {name: whole_rows(table[name]) for name in readers}
     graph, keys = _joint_graph(lazy)

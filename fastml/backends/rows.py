@@ -61,6 +61,8 @@ class Rows:
         result_cells: float = 0,
     ) -> Result:
         """Run a pass on every block and merge the results in row order."""
+        if self.features.n_cells * effort < LEAST_BLOCK_WORK:  # one block, so no pass to plan
+            return run_pass(self.features.block(), *self.alongside)
         return fold(
             lambda rows: self._run(run_pass, rows), self._blocks(effort, result_cells), merge, self.threads
         )
