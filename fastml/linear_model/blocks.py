@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml.kernels.csr import SparseRows
-from fastml.kernels.linear import losses, moments, scoring
+from fastml.kernels.linear import losses, moments, scoring, sparse_products
 from fastml.kernels.linear.products import CLASS_TILE_ROWS
 from fastml.kernels.tile import aligned_zeros, lane_count, round_up
 
@@ -19,7 +19,6 @@ EQUAL_WEIGHTS = np.empty(0)
 
 # Rows that a kernel works on at once: as many as stay in the first or second level of cache.
 ROW_MAJOR_BYTES, COLUMN_MAJOR_BYTES, MOST_ROWS = 12_000, 500_000, 1024
-SPARSE_ROWS = 128
 MOST_UNALIGNED_CELLS = 500  # aligning a buffer this small takes longer than it saves
 
 
@@ -36,9 +35,10 @@ def table_of(X: Any) -> Any:
     return X if isinstance(X, np.ndarray) else SparseRows(X.data, X.indices, X.indptr)
 
 
-def _depth(X: Any) -> int:
+def _scratch_cells(X: Any) -> int:
+    """For a pass with one score: of dense X, the rows taken at once."""
     if not isinstance(X, np.ndarray):
-        return SPARSE_ROWS
+        return sparse_products.SCRATCH_CELLS
     if len(X) <= ROW_STEP:
         return ROW_STEP
     if X.strides[1] == X.itemsize:
@@ -55,20 +55,27 @@ def new_panel(depth: int, n_columns: int, dtype: Any = np.float64) -> np.ndarray
 class Coefficients(NamedTuple):
     """θ as the kernels read it, prepared once for all blocks."""
 
-    padded: np.ndarray  # a vector for one score; else a column for each. Intercepts come last
-    n_scores: int
+    coef: np.ndarray  # a row for each score
+    intercepts: np.ndarray
+    padded: np.ndarray | None  # for the matrix tile: a column for each score, with the intercepts last
+
+    @property
+    def n_scores(self) -> int:
+        return len(self.coef)
 
 
-def prepare(coef: np.ndarray, intercept: Any) -> Coefficients:
+def prepare(coef: np.ndarray, intercept: Any, for_one_row: bool = False) -> Coefficients:
     """`coef` has a row for each score, or is that row itself."""
-    n_scores, n_columns = coef.shape if coef.ndim == 2 else (1, len(coef))
-    if n_scores == 1:
-        padded = np.zeros(1 + round_up(n_columns, LANES))
-        padded[:n_columns], padded[-1:] = coef, intercept
-    else:
-        padded = buffer((n_columns + 1, round_up(n_scores, LANES)))
-        padded[:-1, :n_scores], padded[-1, :n_scores] = coef.T, intercept
-    return Coefficients(padded, n_scores)
+    coef = coef if coef.ndim == 2 else coef[None]
+    n_scores, n_columns = coef.shape
+    intercepts = np.empty(n_scores)
+    intercepts[:] = intercept
+    if n_scores == 1 or for_one_row:
+        dtype = None if coef.dtype == np.float32 else np.float64
+        return Coefficients(np.ascontiguousarray(coef, dtype), intercepts, None)
+    padded = buffer((n_columns + 1, round_up(n_scores, LANES)))
+    padded[:-1, :n_scores], padded[-1, :n_scores] = coef.T, intercepts
+    return Coefficients(padded[:-1, :n_scores].T, intercepts, padded)
 
 
 def prepare_theta(theta: np.ndarray) -> Coefficients:
@@ -86,15 +93,27 @@ def _class_space(X: Any, n_scores: int) -> losses.ClassSpace:
     )
 
 
+def write_scores(X: Any, theta: Coefficients, out: np.ndarray) -> bool:
+    """Fills `out`, which has a row for each of X's, and tells whether all the scores are finite."""
+    coef, intercepts, padded = theta
+    if padded is None:  # so there is one score or one row, and `out` is its own transpose in memory
+        turned = out.reshape(len(coef), -1)
+        return scoring.write_scores(table_of(X), coef, intercepts, np.zeros(_scratch_cells(X)), turned)
+    return scoring.write_class_scores(table_of(X), padded, _class_space(X, len(coef)), out)
+
+
 def scores(X: Any, theta: Coefficients) -> tuple[np.ndarray, bool]:
     """The rows' scores, as a vector if each has one, and whether all are finite."""
-    if theta.n_scores == 1:
-        out = np.empty(X.shape[0])
-        return out, scoring.write_scores(table_of(X), theta.padded, np.zeros(_depth(X)), out)
-    table = np.empty((X.shape[0], theta.n_scores))
-    return table, scoring.write_class_scores(
-        table_of(X), theta.padded, _class_space(X, theta.n_scores), table
-    )
+    out = np.empty(X.shape[0] if len(theta.coef) == 1 else (X.shape[0], len(theta.coef)))
+    return out, write_scores(X, theta, out)
+
+
+def is_sound(X: Any) -> bool:
+    """Whether kernels can trust the indices of a CSR block. Its rows need not be sorted or distinct."""
+    starts, places = X.indptr, X.indices
+    are_rows = len(starts) == X.shape[0] + 1 and starts[0] == 0 and (starts[1:] >= starts[:-1]).all()
+    unsigned = places[: starts[-1]].view(f"u{places.itemsize}")
+    return are_rows and starts[-1] <= len(places) == len(X.data) and unsigned.max(initial=0) < X.shape[1]
 
 
 def write_probabilities(z: np.ndarray, out: np.ndarray) -> np.ndarray:
@@ -117,9 +136,11 @@ def winners(z: np.ndarray) -> np.ndarray:
 def gradient(X: Any, y: np.ndarray, weights: np.ndarray | None, theta: Coefficients) -> Gradient:
     """The summed loss and its slopes: squared loss for float y, logistic or softmax for class codes."""
     weights, n_columns = EQUAL_WEIGHTS if weights is None else weights, X.shape[1]
-    if theta.n_scores == 1:
-        line, scratch = np.zeros(len(theta.padded)), np.zeros(_depth(X))
-        loss, line[0] = losses.add_gradient(table_of(X), y, weights, theta.padded, scratch, line[1:])
+    if theta.padded is None:
+        line, scratch = np.zeros(1 + n_columns + LANES), np.zeros(_scratch_cells(X))
+        loss, line[0] = losses.add_gradient(
+            table_of(X), y, weights, theta.coef[0], theta.intercepts[0], scratch, line[1:]
+        )
         return Gradient(loss, line[None, : 1 + n_columns])
     slopes = buffer((1 + round_up(n_columns, CLASS_TILE_ROWS), theta.padded.shape[1]))
     space, error_sums = _class_space(X, theta.n_scores), np.zeros((theta.n_scores, LANES))
@@ -133,7 +154,7 @@ def column_moments(X: Any, factors: np.ndarray) -> np.ndarray:
     n_scores, n_columns = len(factors), X.shape[1]
     if isinstance(X, np.ndarray) and n_scores == 1:
         sums = np.zeros((2, 1 + round_up(n_columns, LANES), 1))
-        moments.add_single_moments(X, factors[0], np.empty(_depth(X)), sums[0, 1:, 0], sums[1, 1:, 0])
+        moments.add_single_moments(X, factors[0], np.empty(_scratch_cells(X)), sums[0, 1:, 0], sums[1, 1:, 0])
     elif isinstance(X, np.ndarray):
         space = _class_space(X, n_scores)
         sums = buffer((2, 1 + round_up(n_columns, CLASS_TILE_ROWS), space.scores.shape[1]))

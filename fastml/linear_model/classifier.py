@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse, special
 
 from fastml.linear_model import blocks
-from fastml.linear_model.model import Finish, LinearModel, copy_scores
+from fastml.linear_model.model import Finish, LinearModel
 from fastml.queries import ClassifierMixin, lazy_on_chunks
 
 
@@ -18,7 +18,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         """Scores, shaped (n_samples, n_classes); for two classes, the log-odds of the second."""
         features, n_scores = self._read_query(X), self.coef_.shape[0]
         shape = (features.n_rows,) if n_scores == 1 else (features.n_rows, n_scores)
-        return self._score_rows(features, copy_scores, np.empty(shape, self._float_dtype(features)))
+        return self._score_rows(features, None, np.empty(shape, self._float_dtype(features)))
 
     @lazy_on_chunks
     def predict(self, X: Any) -> np.ndarray:
@@ -55,7 +55,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         return self._score_rows(features, finish, out)
 
     def _write_labels(self, z: np.ndarray, out: np.ndarray) -> None:
-        np.take(self.classes_, blocks.winners(z), out=out, mode="clip")  # the default mode buffers
+        np.asarray(self.classes_).take(blocks.winners(z), out=out, mode="clip")  # the default mode buffers
 
 
 def _write_log_probabilities(z: np.ndarray, out: np.ndarray) -> None:

@@ -18,7 +18,7 @@ from fastml.linear_model.least_squares.inference import summarise_least_squares
 from fastml.linear_model.least_squares.problem import Fit, Problem
 from fastml.linear_model.least_squares.sums import Sums
 from fastml.linear_model.least_squares.tall import fit_chunk
-from fastml.linear_model.model import LinearModel, copy_scores, round_theta, warn_unconverged
+from fastml.linear_model.model import LinearModel, round_theta, warn_unconverged
 from fastml.linear_model.summary import Summary
 from fastml.parameters import BOOLEAN, N_JOBS, NONE, integer, number
 from fastml.queries import RegressorMixin, lazy_on_chunks
@@ -82,10 +82,8 @@ class LinearRegressor(MultiOutputMixin, RegressorMixin, LinearModel):
     def predict(self, X: Any) -> np.ndarray:
         """The predictions, shaped (n_samples,) or (n_samples, n_targets)."""
         features = self._read_query(X)
-        shape = features.n_rows, *self.coef_.shape[:-1]
-        out = np.empty(shape, self._float_dtype(features))
-        self._score_rows(features, copy_scores, out[:, 0] if shape[1:] == (1,) else out)
-        return out
+        out = np.empty((features.n_rows, *self.coef_.shape[:-1]), self._float_dtype(features))
+        return self._score_rows(features, None, out)
 
     def summary(self, level: float = 0.95, target: int = 0) -> Summary:
         """Coefficients with standard errors, t statistics, p-values and intervals, for an unpenalised fit.

@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn import linear_model
 from sklearn.base import clone
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -119,3 +120,21 @@ def test_coefficients_set_by_hand_predict():
 def test_a_tolerance_of_zero_ends_where_rounding_does(rng):
     X = rng.standard_normal((300, 4))
     assert LogisticRegression(tol=0).fit(X, X[:, 0] + rng.standard_normal(300) > 0).n_iter_ < 30
+
+
+@pytest.mark.parametrize("n_rows", [1, 5, 200_000])
+@pytest.mark.parametrize("n_targets", [1, 3])
+def test_sparse_queries_need_not_be_canonical_but_must_be_sound(n_rows, n_targets, rng):
+    model = LinearRegression().fit(rng.normal(size=(20, 4)), rng.normal(size=(20, n_targets)))
+    cells, places, starts = (
+        rng.normal(size=3 * n_rows),
+        rng.integers(0, 4, 3 * n_rows),
+        3 * np.arange(n_rows + 1),
+    )
+    X = sparse.csr_matrix((cells, places, starts), (n_rows, 4))
+    assert_allclose(model.predict(X), model.predict(X.toarray()), atol=1e-14)
+    for name, value in [("indices", 4), ("indices", -1), ("indptr", 10**9), ("indptr", -1)]:
+        broken = X.copy()
+        getattr(broken, name)[-2] = value
+        with pytest.raises(ValueError, match=r"ind(ices|ptr|ex)"):
+            model.predict(broken)

@@ -288,14 +288,21 @@ def test_a_bad_last_target_is_named(shape, value, word, rng):
 
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_a_very_wide_sparse_ridge_is_solved_in_the_dual(intercept, dtype, rng, monkeypatch):
+@pytest.mark.parametrize("trap", [None, "equal rows", "huge column"])
+def test_a_very_wide_sparse_table_is_solved_in_the_dual_if_it_can_be(
+    intercept, dtype, trap, rng, monkeypatch
+):
     X = sparse.random_array((150, 700), density=0.02, format="lil", dtype=dtype, rng=rng)
-    X[:, 3], X[5], X[7] = 2, 0, X[[8]]
+    X[:, 3] = 1e7 * rng.random((150, 1)) if trap == "huge column" else 0.5
+    if trap == "equal rows":
+        X[5], X[7:20] = 0, X[[7] * 13]
     Y, weights = rng.normal(size=(150, 2)) + 1e4, rng.integers(0, 4, 150)
     monkeypatch.setattr(dual, "LEAST_COLUMNS", 0)
-    monkeypatch.delattr(routes, "fit_iteratively")
-    model = Ridge([0.01, 3], fit_intercept=intercept).fit(X, Y, weights)
-    for found, y, alpha in zip(theta_of(model), Y.T, [0.01, 3], strict=True):
+    if trap is None:
+        monkeypatch.delattr(routes, "fit_iteratively")
+    alphas = [30 if trap == "huge column" else 0, 3]
+    model = Ridge(alphas, fit_intercept=intercept, tol=1e-11).fit(X, Y, weights)
+    for found, y, alpha in zip(theta_of(model), Y.T, alphas, strict=True):
         (expected,) = least_squares(X, y, weights, alpha, intercept)
         assert relative_error(found[1:], expected[1:]) < 1e-6
         assert found[0] == pytest.approx(expected[0], rel=1e-7)

@@ -22,11 +22,12 @@ LAYOUTS = {
     "C float32": lambda X: X.astype(np.float32),
     "Fortran float32": lambda X: X.astype(np.float32, order="F"),
     "sparse": lambda X: sparse.csr_array(X * (X > 0)),
+    "ragged": lambda X: sparse.csr_array(X * (X[:, :1] < 2 * X + 1) * (np.arange(len(X)) % 5 > 0)[:, None]),
 }
 every_layout = pytest.mark.parametrize(
     "layout",
     [
-        pytest.param(name, marks=[pytest.mark.every_width] * (name in ("Fortran", "column slice")))
+        pytest.param(name, marks=[pytest.mark.every_width] * (name in ("Fortran", "column slice", "ragged")))
         for name in LAYOUTS
     ],
 )

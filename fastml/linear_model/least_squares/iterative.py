@@ -5,6 +5,7 @@ from scipy import optimize
 
 from fastml.backends.blas import one_blas_thread
 from fastml.backends.chunked_rows import AnyRows
+from fastml.backends.rows import Rows
 from fastml.linear_model import columns, passes
 from fastml.linear_model.least_squares.conjugate import System, conjugate_gradients
 from fastml.linear_model.least_squares.problem import Fit, Problem
@@ -34,9 +35,13 @@ class _Centred:
         )
         return loss, (slopes[1:] - self.means * slopes[0]) * self.varies
 
-    def best_level(self, target: int) -> float:
-        zero = np.zeros((1, 1 + len(self.means)))
-        return -passes.squared_gradient(self.rows, zero, [target]).slopes[0, 0] * self.inverse_weight
+    def best_levels(self) -> np.ndarray:
+        def add_targets(chunk: Rows) -> np.ndarray:
+            Y, weights = chunk.alongside
+            assert Y is not None
+            return Y.sum(axis=0) if weights is None else weights @ Y
+
+        return passes.over_chunks(self.rows, add_targets, np.add) * self.inverse_weight
 
     def scales(self, alpha: float) -> np.ndarray:
         """Factors that give each column, with its penalty, unit norm."""
@@ -49,8 +54,7 @@ def fit_iteratively(rows: AnyRows, problem: Problem, tol: float, max_iter: int) 
     centred = _Centred(rows, problem.intercept)
     solve, name = (_bounded, "lbfgs") if problem.positive else (_unbounded, "sparse_cg")
     theta, most_steps = np.empty((len(problem.alphas), 1 + rows.features.n_columns)), 0
-    for target, alpha in enumerate(problem.alphas):
-        level = centred.best_level(target)
+    for target, (alpha, level) in enumerate(zip(problem.alphas, centred.best_levels(), strict=True)):
         coef, steps = solve(centred, target, level, alpha, tol, max_iter)
         theta[target] = np.append(level - centred.means @ coef, coef)
         most_steps = max(most_steps, steps)

@@ -21,7 +21,8 @@ def fit_least_squares(rows: AnyRows, problem: Problem, direct: bool, tol: float,
     """`direct` rules out iteration on sparse X. Chunks are never joined, however wide."""
     features = rows.features
     if isinstance(rows, Rows) and not direct and suits_dual(rows, problem):
-        return fit_in_dual(rows, problem, tol, max_iter or DEFAULT_MAX_ITER)
+        fit = fit_in_dual(rows, problem, tol, max_iter or DEFAULT_MAX_ITER)
+        return fit or _iterate_first(rows, problem, tol, max_iter)
     if features.is_sparse:
         if not direct and features.n_columns > MOST_SPARSE_DIRECT_COLUMNS:
             return _iterate_first(rows, problem, tol, max_iter)

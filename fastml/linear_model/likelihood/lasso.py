@@ -5,26 +5,34 @@ import numpy as np
 from fastml.kernels.linear.lasso import sweep_coordinates
 from fastml.linear_model.likelihood.curvature import Factor
 
-SWEEPS_A_ROUND, MOST_ROUNDS = 8, 100
+FIRST_SWEEPS, SWEEPS_A_ROUND, MOST_ROUNDS = 50, 8, 100
+# A sweep's share of the gain so far, under which a step is good enough to take, and to end on.
+ROUGHLY_SETTLED, SETTLED = 1e-4, 1e-14
 SLOPE_SLACK = 1e-7  # by which rounding may push a slope past the penalty
 
 
 def minimise_lasso(
-    hessian: np.ndarray, l1: np.ndarray, start: np.ndarray, start_slopes: np.ndarray
+    hessian: np.ndarray, l1: np.ndarray, start: np.ndarray, start_slopes: np.ndarray, negligible: float
 ) -> np.ndarray:
     """Minimise the quadratic plus Σ l1·|θ|.
 
     Coordinate descent finds the signs. With those fixed the problem is smooth, and one solve does what
-    thousands of sweeps would on correlated columns.
+    thousands of sweeps would on correlated columns. A step that gains more than is `negligible` is not the
+    last, and so need not be exact.
     """
-    point, slopes = start.copy(), start_slopes.copy()
+    hessian, point, slopes = np.ascontiguousarray(hessian), start.copy(), start_slopes.copy()
+    gain, has_settled = sweep_coordinates(hessian, l1, FIRST_SWEEPS, ROUGHLY_SETTLED, point, slopes)
+    if has_settled and gain > negligible:
+        return point
+    if has_settled and sweep_coordinates(hessian, l1, FIRST_SWEEPS, SETTLED, point, slopes)[1]:
+        return point
     for _ in range(MOST_ROUNDS):
-        sweep_coordinates(hessian, l1, SWEEPS_A_ROUND, point, slopes)
         while not _solve_on_support(hessian, l1, point, slopes):
             pass
         held_at_zero = (point == 0) & (l1 > 0)
         if (abs(slopes) <= l1 * (1 + SLOPE_SLACK))[held_at_zero].all():
             break
+        sweep_coordinates(hessian, l1, SWEEPS_A_ROUND, SETTLED, point, slopes)
     return point
 
 

@@ -67,18 +67,18 @@ class _Search:
     def iterate(self) -> Ending | None:
         if has_vanished(self.objective, self.point.value):
             return Ending.SEPARATED
-        model = self.model or self._measure()
-        step = model.newton_step(self.point)
+        model, slack = self.model or self._measure(), negligible(self.objective, self.point, self.tol)
+        step = model.newton_step(self.point, slack)
         promise = self.objective.promise(self.point, step)
         margin = min(SAMPLE_SHARE, self.objective.scale / self.steering.scale)
-        is_flat = promise <= negligible(self.objective, self.point, margin * self.tol)
+        is_flat = promise <= margin * slack
         if is_flat:
             ending = self._judge_flat(model, step, promise)
             if ending or self.model is None:
                 return ending
         elif self._is_worn_out(model, promise):
             model = self._measure()
-            step = model.newton_step(self.point)
+            step = model.newton_step(self.point, slack)
             promise = self.objective.promise(self.point, step)
 
         start, self.last_promise = self.point, promise

@@ -27,12 +27,13 @@ class Quadratic:
         if self.factor and may_refactor and self.factor.is_nearly_singular():
             self.factor.refactor(objective.hessian(theta, exact=True))
 
-    def newton_step(self, point: Point) -> np.ndarray:
+    def newton_step(self, point: Point, slack: float = np.inf) -> np.ndarray:
+        """Under an L1 penalty, a step that gains more than `slack` may be rough."""
         if self.factor:
             return self._solve(-point.slopes)
         start, slopes = self.objective.pick_free(point.theta), self.objective.pick_free(point.slopes)
         l1 = self.objective.l1 * self.objective.penalised_terms
-        return self.objective.place_free(minimise_lasso(self.hessian, l1, start, slopes) - start)
+        return self.objective.place_free(minimise_lasso(self.hessian, l1, start, slopes, slack) - start)
 
     def record(self, before: Point, after: Point) -> None:
         self.history.record(before, after)

@@ -34,7 +34,8 @@ def minimise(objective: Objective, guess: np.ndarray | None, tol: float, max_ite
     features = objective.rows.features
     has_many_columns = features.n_columns >= LEAST_REDUCED_COLUMNS
     if has_many_columns and objective.l1:
-        return _reduce_if_slow(objective, guess, tol, max_iter, solve_on_working_sets, WORKING_SET_BUDGET)
+        budget = WORKING_SET_BUDGET if features.is_sparse or guess is not None else 0
+        return _reduce_if_slow(objective, guess, tol, max_iter, solve_on_working_sets, budget)
     is_wide = 2 * features.n_rows <= features.n_columns and not features.is_sparse
     may_copy = has_many_columns and is_wide and isinstance(objective.rows, Rows)
     if may_copy and (objective.is_penalised or objective.free[1:].all()):

@@ -3,18 +3,56 @@
 import numpy as np
 
 from fastml.kernels.compiling import kernel
+from fastml.kernels.vector import (
+    Array,
+    Block,
+    fma,
+    formula,
+    load,
+    span,
+    store,
+    zeros,
+)
+
+
+@formula
+def _add_multiple(line: Array, factor: Block, slopes: Array) -> None:
+    vector = zeros(np.float64)
+    whole = slopes.shape[0] & -vector.lanes
+    for at in span(0, whole, vector.lanes):
+        store(slopes, at, fma(load(vector, line, at), factor, load(vector, slopes, at)))
+    for at in span(whole, slopes.shape[0]):
+        slopes[at] = fma(line[at], factor, slopes[at])
 
 
 @kernel
 def sweep_coordinates(
-    hessian: np.ndarray, l1: np.ndarray, sweeps: int, point: np.ndarray, slopes: np.ndarray
-) -> None:
-    """Minimise along each coordinate in turn, moving `point` and keeping the quadratic's `slopes` there."""
-    for _ in range(sweeps):
+    hessian: np.ndarray,
+    l1: np.ndarray,
+    most_sweeps: int,
+    settled: float,
+    point: np.ndarray,
+    slopes: np.ndarray,
+) -> tuple[float, bool]:
+    """Minimise along each coordinate in turn, moving `point` and keeping the quadratic's `slopes` there.
+
+    Returns at least how much was gained, and whether the last sweep's share of that was under `settled`.
+    """
+    total_gain = 0.0
+    for _ in range(most_sweeps):
+        gain = 0.0
         for j in range(len(point)):
-            pull = hessian[j, j] * point[j] - slopes[j]
-            best = np.sign(pull) * max(abs(pull) - l1[j], 0.0) / hessian[j, j] if hessian[j, j] > 0 else 0.0
-            change, point[j] = best - point[j], best
+            curvature = hessian[j, j]
+            pull = curvature * point[j] - slopes[j]
+            best = (
+                (pull - np.copysign(l1[j], pull)) / curvature if abs(pull) > l1[j] and curvature > 0 else 0.0
+            )
+            change = best - point[j]
             if change != 0:
-                for i in range(len(point)):
-                    slopes[i] += change * hessian[j, i]
+                point[j] = best
+                gain += curvature * change * change / 2
+                _add_multiple(hessian[j], change, slopes)
+        total_gain += gain
+        if gain <= settled * total_gain:
+            return total_gain, True
+    return total_gain, False

@@ -9,7 +9,13 @@ import numpy as np
 
 from fastml.kernels.compiling import kernel
 from fastml.kernels.elementary import exp, log, log1p, sigmoid
-from fastml.kernels.linear.products import add_class_slopes, add_slopes, find_class_scores, find_scores
+from fastml.kernels.linear.products import (
+    add_class_slopes,
+    add_slopes,
+    find_class_scores,
+    find_scores,
+    rows_at_once,
+)
 from fastml.kernels.tile import copy_transposed
 from fastml.kernels.vector import (
     Array,
@@ -93,7 +99,13 @@ def _settle(tally: Tally) -> Tally:
 
 @kernel
 def add_gradient(
-    X: Any, y: np.ndarray, weights: np.ndarray, theta: np.ndarray, scores: np.ndarray, slopes: np.ndarray
+    X: Any,
+    y: np.ndarray,
+    weights: np.ndarray,
+    coef: np.ndarray,
+    intercept: float,
+    scores: np.ndarray,
+    slopes: np.ndarray,
 ) -> tuple[float, float]:
     """slopes += Σ w(h − y)x. Returns Σ w·loss and Σ w(h − y). `scores` is scratch for a few rows.
 
@@ -101,9 +113,10 @@ def add_gradient(
     """
     vector = errors = zeros(np.float64, 1, 2)  # two at once, to overlap their long chains of steps
     tally, unsettled = (vector, vector), 0
-    for start in range(0, len(y), len(scores)):
-        stop = min(start + len(scores), len(y))
-        find_scores(X, start, stop, theta, scores, True)
+    depth = rows_at_once(X, scores)
+    for start in range(0, len(y), depth):
+        stop = min(start + depth, len(y))
+        find_scores(X, start, stop, coef, intercept, scores, True)
         for row in range(start, stop, width(vector)):
             error, tally = _tally_rows(load(vector, scores, row - start), y, weights, row, stop, tally)
             store(scores, row - start, error)

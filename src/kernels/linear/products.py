@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 
 from fastml.kernels.csr import SparseRows
+from fastml.kernels.linear import sparse_products
 from fastml.kernels.linear.tables import (
     as_bytes,
     by_layout,
-    load_ends,
-    load_lines,
     pack,
     prefetch_rows,
     some_lines,
@@ -30,6 +29,8 @@ from fastml.kernels.vector import (
     formula,
     full,
     load,
+    load_clipped,
+    minimum,
     prefetch,
     repeat,
     row_totals,
@@ -38,12 +39,11 @@ from fastml.kernels.vector import (
     stack,
     store,
     when,
+    where,
     zeros,
 )
 
 BYTES_AHEAD_IN_COLUMNS = 768  # how far to prefetch
-STORED_CELLS_AHEAD = 512
-CELLS_A_STEP = 4
 MOST_UNROLLED_VECTORS = 3  # along a row this short, the loop costs as much as the products
 CLASS_TILE_ROWS = 8  # sums in flight: enough to hide the latency of a multiply-add
 
@@ -78,16 +78,16 @@ def _lengths(lines: Array) -> Iterator[int | None]:
 def _along(
     lines: list[Array], step: Callable, state: Block, meanwhile: Prefetcher, first: Block, n_whole: int | None
 ) -> Block:
-    """Walk along the lines, calling `state = step(square, position, state)`."""
+    """Walk along the lines, calling `state = step(square, position, state, load)`, with a load that fits."""
     vector, length = zeros(np.float64), lines[0].shape[0]
 
     def advance(read: Callable, at: Block, state: Block) -> Block:
         if meanwhile:
             meanwhile(lines, first, at)
-        return step(read(vector, lines, at), at, state)
+        return step(stack([read(vector, line, at) for line in lines]), at, state, read)
 
     def advance_whole(k: Block | int, state: Block) -> Block:
-        return advance(load_lines, k * vector.lanes, state)
+        return advance(load, k * vector.lanes, state)
 
     if n_whole is None:
         state, rest = repeat(length // vector.lanes, advance_whole, state), length & -vector.lanes
@@ -95,15 +95,15 @@ def _along(
         for k in range(n_whole):
             state = advance_whole(k, state)
         rest = n_whole * vector.lanes
-    return branch(length > rest, lambda: advance(load_ends, rest, state), lambda: state)
+    return branch(length > rest, lambda: advance(load_clipped, rest, state), lambda: state)
 
 
 def _add_dots(lines: Array, factors: Array, out: Array, meanwhile: Prefetcher, squared: bool = False) -> None:
     """out += lines @ factors."""
     vector = zeros(np.float64)
 
-    def add_products(square: Block, at: Block, sums: Block) -> Block:
-        factor = load(vector, factors, at)
+    def add_products(square: Block, at: Block, sums: Block, read: Callable) -> Block:
+        factor = read(vector, factors, at)
         return fma(square, square * factor if squared else factor, sums)
 
     for n_whole in _lengths(lines):
@@ -115,10 +115,10 @@ def _add_dots(lines: Array, factors: Array, out: Array, meanwhile: Prefetcher, s
 def _add_combination(
     lines: Array, factors: Array, out: Array, meanwhile: Prefetcher, squared: bool = False
 ) -> None:
-    """out += factors @ lines. `factors` is padded with zeros to whole vectors."""
+    """out += factors @ lines."""
     vector = zeros(np.float64)
 
-    def add_products(square: Block, at: Block, spread: Block) -> Block:
+    def add_products(square: Block, at: Block, spread: Block, _: Callable) -> Block:
         store(
             out,
             at,
@@ -126,9 +126,12 @@ def _add_combination(
         )
         return spread
 
+    def factor(line: Block) -> Block:
+        return where(line < lines.shape[0], factors[minimum(line, lines.shape[0] - 1)], 0)
+
     for n_whole in _lengths(lines):
         for first, chosen in _squares(lines):
-            spread = stack([full(vector, factors[first + r]) for r in range(vector.lanes)])
+            spread = stack([full(vector, factor(first + r)) for r in range(vector.lanes)])
             _along(chosen, add_products, spread, meanwhile, first, n_whole)
 
 
@@ -161,22 +164,33 @@ def _prefetch_following(rows: Array, part: int, parts: int) -> Prefetcher:
 
 
 @formula
+def rows_at_once(X: Array | SparseRows, scores: Array) -> Block | int:
+    """For sparse X, the rest of `scores` is scratch."""
+    return sparse_products.ROWS_AT_ONCE if isinstance(X, SparseRows) else scores.shape[0]
+
+
+@formula
 def find_scores(
-    X: Array | SparseRows, start: Block, stop: Block, theta: Array, scores: Array, slopes_follow: bool = False
+    X: Array | SparseRows,
+    start: Block,
+    stop: Block,
+    coef: Array,
+    intercept: Block,
+    scores: Array,
+    slopes_follow: bool = False,
 ) -> None:
-    """scores[i] = (X[start + i], 1)·θ. θ is padded with zeros to whole vectors, then the intercept."""
-    vector, intercept = zeros(np.float64), theta[theta.shape[0] - 1]
+    """scores[i] = X[start + i]·coef + intercept."""
+    vector = zeros(np.float64)
     if isinstance(X, SparseRows):
-        for row in span(start, stop):
-            scores[row - start] = _sum_cells(X, row, theta.__getitem__, intercept)
+        sparse_products.find_scores(X, start, stop, coef, intercept, scores)
         return
     rows = X[start:stop]
     for at in span(0, stop - start, vector.lanes):
         store(scores, at, full(vector, intercept))
     by_layout(
         X,
-        lambda: _add_dots(rows, theta, scores, _prefetch_following(rows, 0, 1 + slopes_follow)),
-        lambda: _add_combination(rows.T, theta, scores, _prefetch_along(BYTES_AHEAD_IN_COLUMNS)),
+        lambda: _add_dots(rows, coef, scores, _prefetch_following(rows, 0, 1 + slopes_follow)),
+        lambda: _add_combination(rows.T, coef, scores, _prefetch_along(BYTES_AHEAD_IN_COLUMNS)),
     )
 
 
@@ -184,36 +198,13 @@ def _load_at(table: Array, row: Block) -> Block:
     return load(zeros(table), table, (row, 0))
 
 
-def _sum_cells(X: SparseRows, row: Block, factor_of: Callable, start: Block) -> Block:
-    """start + Σ cell·factor_of(its column), a few cells a step so that each sum waits on fewer."""
-    columns, cells = X.stored(row)
-    whole = cells.shape[0] & -CELLS_A_STEP
-
-    def add_several(step: Block, sums: Block) -> Block:
-        for array in cells, columns:
-            prefetch(array, step * CELLS_A_STEP + STORED_CELLS_AHEAD)
-        places = [step * CELLS_A_STEP + i for i in range(CELLS_A_STEP)]
-        return sums + add_rows(stack([cells[at] * factor_of(columns[at]) for at in places]))
-
-    sums = repeat(whole // CELLS_A_STEP, add_several, start)
-    return repeat(
-        cells.shape[0] - whole,
-        lambda i, sums: fma(cells[whole + i], factor_of(columns[whole + i]), sums),
-        sums,
-    )
-
-
 @formula
 def add_slopes(
     X: Array | SparseRows, start: Block, stop: Block, errors: Array, slopes: Array, squared: bool = False
 ) -> None:
-    """slopes += errors @ X[start:stop], or its dense cells' squares. `errors` is padded with zeros."""
+    """slopes += errors @ X[start:stop], or its dense cells' squares."""
     if isinstance(X, SparseRows):
-        for row in span(start, stop):
-            (columns, cells), error = X.stored(row), errors[row - start]
-            for i in span(0, cells.shape[0]):
-                column = columns[i]
-                slopes[column] = fma(cells[i], error, slopes[column])
+        sparse_products.add_slopes(X, start, stop, errors, slopes)
         return
     rows = X[start:stop]
     by_layout(
@@ -235,7 +226,11 @@ def find_class_scores(
         for row in span(start, stop):
             for at in span(0, theta.shape[1], vector.lanes):
                 factors_of = partial(_load_at, theta[:, at:])
-                store(scores, (row - start, at), _sum_cells(X, row, factors_of, factors_of(n_columns)))
+                store(
+                    scores,
+                    (row - start, at),
+                    sparse_products.sum_cells(X, row, factors_of, factors_of(n_columns)),
+                )
         return
     pack(X[start:stop], None, None, panel)
     tile = zeros(np.float64, CLASS_TILE_ROWS)

@@ -7,22 +7,26 @@ import numpy as np
 from fastml.kernels.compiling import kernel
 from fastml.kernels.elementary import sigmoid
 from fastml.kernels.linear.losses import ClassSpace, exponentiate
-from fastml.kernels.linear.products import find_class_scores, find_scores
+from fastml.kernels.linear.products import find_class_scores, find_scores, rows_at_once
 from fastml.kernels.tile import copy_transposed
 from fastml.kernels.vector import load, load_clipped, store, store_clipped, total, where, width, zeros
 
 
 @kernel
-def write_scores(X: Any, theta: np.ndarray, scores: np.ndarray, out: np.ndarray) -> bool:
-    """out = (X, 1)·θ. Returns whether all are finite. `scores` is scratch for a few rows."""
+def write_scores(
+    X: Any, coef: np.ndarray, intercepts: np.ndarray, scores: np.ndarray, out: np.ndarray
+) -> bool:
+    """out[k] = X·coef[k] + intercepts[k]. Returns whether all are finite. `scores` is scratch."""
     vector = check = zeros(np.float64)
-    for start in range(0, len(out), len(scores)):
-        stop = min(start + len(scores), len(out))
-        find_scores(X, start, stop, theta, scores)
-        for row in range(start, stop, width(vector)):
-            z = load(vector, scores, row - start)
-            store_clipped(out, row, z)
-            check += z - z
+    n_rows, depth = out.shape[1], rows_at_once(X, scores)
+    for k in range(len(out)):
+        for start in range(0, n_rows, depth):
+            stop = min(start + depth, n_rows)
+            find_scores(X, start, stop, coef[k], intercepts[k], scores)
+            for row in range(start, stop, width(vector)):
+                z = load(vector, scores, row - start)
+                store_clipped(out[k], row, z)
+                check += z - z
     return total(check) == 0
 
 
