@@ -1,5 +1,6 @@
 """The textbook's batch gradient descent: from θ = 0, on the data as given, one pass an epoch."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -29,26 +30,29 @@ def descend(
     rows: AnyRows, squared: bool, n_scores: int, alpha: float, intercept: bool, schedule: Schedule
 ) -> Descent:
     """θ ← θ − (rate/m)·(Σ w(h − y)x + αθ), where m = Σ w and the intercept has no penalty."""
-    m = samples.total_weight(rows)
+    m = float(samples.total_weight(rows))
     gradient = partial(passes.squared_gradient, targets=range(n_scores)) if squared else passes.gradient
     theta = np.zeros((n_scores, 1 + rows.features.n_columns))
     curve: list[float] = []
-    penalties = np.append(0, np.full(rows.features.n_columns, alpha))
+    penalties, shares = np.full(theta.shape, float(alpha)), np.full(theta.shape, 1 / m)
+    penalties[:, 0], shares[:, 0] = 0, intercept / m
     for _ in range(schedule.max_iter):
         loss, slopes = gradient(rows, theta)
         if not curve:
             passes.require_finite(np.append(slopes, loss), rows.features)
-        curve.append(float(loss + (penalties * theta * theta).sum() / 2) / m)
+        if alpha:
+            pulls = penalties * theta
+            loss, slopes = loss + float((pulls * theta).sum()) / 2, slopes + pulls
+        curve.append(loss / m)
         if schedule.watch:
             schedule.watch(curve[-1])
-        slopes = (slopes + penalties * theta) / m
-        slopes[:, 0] *= intercept
-        theta -= schedule.rate * slopes
+        slopes = slopes * shares
+        theta = theta - schedule.rate * slopes
         # At a stable rate a squared loss falls in every epoch. A logistic one may rise and recover.
         has_risen = curve[-1] > min(curve[-2:]) + ROUNDING * curve[0]
-        if (squared and has_risen) or not np.isfinite(curve[-1]):
+        if (squared and has_risen) or not math.isfinite(curve[-1]):
             raise _diverged(schedule, curve)
-        if converged := bool(abs(slopes).max() < schedule.tol):
+        if converged := bool(schedule.tol and abs(slopes).max() < schedule.tol):
             break
     else:
         converged = schedule.tol == 0

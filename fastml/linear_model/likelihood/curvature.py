@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy.linalg import lapack
+from scipy.linalg.blas import dtrsv
 
 from fastml.linear_model.least_squares.normal_equations import diagonals, triangularise
 from fastml.linear_model.likelihood import curvature_passes
@@ -21,8 +22,9 @@ class Factor:
         self.scales = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1))
         damping, failed = LEAST_DAMPING, True
         while failed:
-            scaled = matrix * self.scales * self.scales[:, None]
-            np.fill_diagonal(scaled, 1 + damping)
+            scaled = matrix * self.scales
+            scaled *= self.scales[:, None]
+            scaled.flat[:: len(scaled) + 1] = 1 + damping
             self.lower, failed = lapack.dpotrf(scaled.T, lower=True, overwrite_a=True)
             damping *= 30
 
@@ -37,7 +39,8 @@ class Factor:
         np.fill_diagonal(self.lower, np.where(self.lower.diagonal() > 0, self.lower.diagonal(), 1))
 
     def solve(self, vector: np.ndarray) -> np.ndarray:
-        return self.scales * lapack.dpotrs(self.lower, self.scales * vector, lower=True)[0]
+        halfway = dtrsv(self.lower, self.scales * vector, lower=True)
+        return self.scales * dtrsv(self.lower, halfway, lower=True, trans=True)
 
 
 class Diagonal:

@@ -50,12 +50,12 @@ def pair_grams(rows: AnyRows, theta: np.ndarray, shift: np.ndarray, exact: bool 
         weighted = roots if weights is None else roots * np.sqrt(weights)
         for later, earlier in _pair_batches(n_classes, 1 if exact else 1 + CACHED_CELLS // X.shape[0]):
             parts.append(grams(X, None, roots[later] * weighted[earlier], shift, exact=exact))
-        return np.stack(parts, axis=1) if exact else np.concatenate(parts)[None]
+        return np.stack(parts, axis=1) if exact else (np.concatenate(parts) if parts[1:] else parts[0])[None]
 
     merge = add_exactly if exact else operator.iadd
     sums = rows.total(run, n_pairs * gram_effort(rows.features), merge, n_pairs * (size**2 + CALL_CELLS))
     matrices = unfold(sums, size - 1, size)
-    require_finite(matrices, rows.features)
+    require_finite(matrices.diagonal(0, -2, -1), rows.features)
     return matrices
 
 

@@ -1,6 +1,7 @@
 """Maximum likelihood for logistic regression: sets up the objective, and reads off the model."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from fastml.linear_model.likelihood.objective import Objective, count_scores
 from fastml.linear_model.likelihood.stopping import Ending, Outcome, refuse_wild_values
 
 MOST_SUMMARISED_COLUMNS = 1000
+MOST_UNTHREADED_PARAMETERS = 16  # BLAS keeps so small a matrix on one thread unasked, and asking takes time
 INFERENCE_TOL, MOST_POLISHING_STEPS = 1e-9, 100
 WEIGHTLESS_LOG_ODDS = -1000  # of a class whose rows all have weight 0: its probability underflows to 0
 
@@ -40,8 +42,13 @@ class Fit(NamedTuple):
     loss_curve: list[float] | None = None
 
 
-@one_blas_thread()
 def maximise_likelihood(rows: AnyRows, problem: Problem, start: np.ndarray | None) -> Fit:
+    n_parameters = count_scores(len(problem.class_totals)) * (1 + rows.features.n_columns)
+    with one_blas_thread() if n_parameters > MOST_UNTHREADED_PARAMETERS else nullcontext():
+        return _maximise(rows, problem, start)
+
+
+def _maximise(rows: AnyRows, problem: Problem, start: np.ndarray | None) -> Fit:
     if problem.intercept and not problem.class_totals.all():
         return _fit_weighed_classes(rows, problem)
     n_columns = rows.features.n_columns
@@ -109,9 +116,7 @@ def _fit_weighed_classes(rows: AnyRows, problem: Problem) -> Fit:
     new_codes = (np.cumsum(weighed, dtype=np.int32) - 1).clip(0)
     is_binary = weighed.sum() == 2  # then two rows of θ share the log-odds, each half as long
     problem = problem._replace(class_totals=problem.class_totals[weighed], l2=problem.l2 / (1 + is_binary))
-    fit = maximise_likelihood(
-        rows.with_alongside(lambda codes, weights: (new_codes[codes], weights)), problem, None
-    )
+    fit = _maximise(rows.with_alongside(lambda codes, weights: (new_codes[codes], weights)), problem, None)
     theta = np.zeros((len(weighed), fit.theta.shape[1]))
     theta[weighed] = fit.theta * [[-0.5], [0.5]] if is_binary else fit.theta
     theta[~weighed, 0] = WEIGHTLESS_LOG_ODDS - abs(theta[:, 0]).max()

@@ -60,6 +60,19 @@ class Objective:
     def is_all_free(self) -> bool:
         return bool(self.free.all())
 
+    @cached_property
+    def _l2_by_term(self) -> np.ndarray:
+        return self._by_term(self.l2)
+
+    @cached_property
+    def _l1_by_term(self) -> np.ndarray:
+        return self._by_term(self.l1)
+
+    def _by_term(self, strength: float) -> np.ndarray:
+        strengths = np.zeros(self.shape)
+        strengths[:, 1:] = strength
+        return strengths
+
     @property
     def n_parameters(self) -> int:
         return self.shape[0] * self.shape[1]
@@ -105,31 +118,30 @@ class Objective:
             self.watch(point.value / self.class_totals.sum())
 
     def l1_penalty(self, theta: np.ndarray) -> float:
-        return self.l1 * abs(theta[:, 1:]).sum() if self.l1 else 0
+        return float(np.vdot(abs(theta), self._l1_by_term)) if self.l1 else 0
 
     def evaluate(self, theta: np.ndarray) -> Point:
         loss, slopes = passes.gradient(self.rows, self.unshift(theta))
         if self.is_shifted:
             slopes = slopes - slopes[:, :1] * self.shift
-        l2_slopes = self.l2 * theta
-        l2_slopes[:, 0] = 0
-        value = self.scale * loss + np.vdot(l2_slopes, theta) / 2 + self.l1_penalty(theta)
+        l2_slopes = self._l2_by_term * theta
+        value = self.scale * loss + float(np.vdot(l2_slopes, theta)) / 2 + self.l1_penalty(theta)
         slopes = l2_slopes + (slopes if self.scale == 1 else self.scale * slopes)
-        return Point(theta, float(value), slopes if self.is_all_free else slopes * self.free)
+        return Point(theta, value, slopes if self.is_all_free else slopes * self.free)
 
     def steepest_slopes(self, point: Point) -> np.ndarray:
         """The shortest subgradient: zero for a coefficient that the L1 penalty holds at zero."""
         if not self.l1:
             return point.slopes
-        held = np.clip(-point.slopes, -self.l1, self.l1)
-        slopes = point.slopes + np.where(point.theta == 0, held, np.copysign(self.l1, point.theta))
-        slopes[:, 0] = point.slopes[:, 0]
-        return slopes
+        held = np.copysign(np.minimum(abs(point.slopes), self._l1_by_term), -point.slopes)
+        return point.slopes + np.where(point.theta == 0, held, np.copysign(self._l1_by_term, point.theta))
 
     def promise(self, point: Point, step: np.ndarray) -> float:
         """The fall along `step` if the smooth part were flat. For a Newton step, twice the true fall."""
-        l1_fall = self.l1_penalty(point.theta) - self.l1_penalty(point.theta + step)
-        return l1_fall - np.vdot(point.slopes, step)
+        fall = -float(np.vdot(point.slopes, step))
+        return (
+            fall + np.vdot(abs(point.theta) - abs(point.theta + step), self._l1_by_term) if self.l1 else fall
+        )
 
     def balance(self, step: np.ndarray) -> np.ndarray:
         """Remove what a step adds to every class alike: no probability changes, and no L2 penalty rises."""
@@ -143,7 +155,9 @@ class Objective:
 
         It is a stack of matrices that add up to it: one or, if `exact`, two.
         """
-        pairs = self.scale * curvature_passes.pair_grams(self.rows, self.unshift(theta), self.shift, exact)
+        pairs = curvature_passes.pair_grams(self.rows, self.unshift(theta), self.shift, exact)
+        if self.scale != 1:
+            pairs *= self.scale
         if not self.is_all_free:
             pairs = pairs[:, :, self.free][:, :, :, self.free]
         stack = pairs[:, 0] if len(theta) == 1 else _join_pairs(pairs, len(theta), pin_shared=not self.l1)

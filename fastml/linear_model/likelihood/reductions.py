@@ -9,20 +9,22 @@ from scipy import linalg
 from fastml.backends.rows import Rows
 from fastml.inputs import Features
 from fastml.linear_model import passes, samples
+from fastml.linear_model.likelihood import newton
 from fastml.linear_model.likelihood.curvature import Factor
-from fastml.linear_model.likelihood.objective import Objective
+from fastml.linear_model.likelihood.objective import Objective, Point
 from fastml.linear_model.likelihood.stopping import Ending, Outcome
 
 Minimiser = Callable[[Objective, np.ndarray | None, float, int], Outcome]  # takes a guess, tol and max_iter
-Reduction = Callable[[Objective, Minimiser, float, int], Outcome]
+Reduction = Callable[[Objective, float, int], Outcome]
 
 FIRST_WORKING_COLUMNS = 64
 MOST_WORKING_PARAMETERS = 2048
-ROUGH_TOL = 0.1  # enough while columns are still being added
+MOST_ROUGH_ROUNDS = 30
+ROUGH_SHARE = 0.02  # of the columns in use: while more are being added, a round takes one step
 AGREEMENT = 0.1  # of tol, between the values that the two problems give a solution
 
 
-def solve_in_row_space(objective: Objective, minimise: Minimiser, tol: float, max_iter: int) -> Outcome:
+def solve_in_row_space(minimise: Minimiser, objective: Objective, tol: float, max_iter: int) -> Outcome:
     """Without an L1 penalty the best coefficients are a combination of the rows.
 
     So X may give way to any L with LLᵀ = XXᵀ, which has only as many columns as rows.
@@ -48,34 +50,35 @@ def solve_in_row_space(objective: Objective, minimise: Minimiser, tol: float, ma
     return Outcome(theta, value, outcome.iterations, ending, outcome.solver)
 
 
-def solve_on_working_sets(objective: Objective, minimise: Minimiser, tol: float, max_iter: int) -> Outcome:
+def solve_on_working_sets(objective: Objective, tol: float, max_iter: int) -> Outcome:
     """An L1 penalty leaves most columns out. Solve on a few, and add those whose slopes call for it.
 
     Unfinished if the columns in use grow too many.
     """
-    point, iterations, solver = objective.evaluate(objective.null_model[0]), 0, "lbfgs"
-    working = np.zeros(objective.shape[1], bool)
-    working[0] = True
-    round_tol = max(tol, ROUGH_TOL) if objective.steepest_slopes(point)[:, 1:].any() else tol
-    while True:
-        pulls = abs(objective.steepest_slopes(point)).max(axis=0) * ~working
-        if not pulls.any() and round_tol > tol:
-            round_tol = tol
-        elif not pulls.any():
-            return Outcome(point.theta, point.value, iterations, Ending.CONVERGED, solver)
-        n_used = np.count_nonzero(point.theta.any(axis=0))
-        strongest = np.argsort(-pulls)[: max(FIRST_WORKING_COLUMNS, n_used)]
-        working[strongest[pulls[strongest] > 0]] = True
+    point, iterations = objective.evaluate(objective.null_model[0]), 0
+    passes.require_finite(point.slopes, objective.rows.features)
+    working, is_rough = np.arange(objective.shape[1]) == 0, True
+    while iterations < max_iter:
+        in_use = point.theta.any(axis=0)
+        if is_rough and in_use[1:].any():  # once steps are exact the set only grows, so that the search ends
+            working[1:] = in_use[1:]
+        pulls = abs(objective.steepest_slopes(point)).max(axis=0)
+        wanted, n_used = np.flatnonzero((pulls > 0) & ~working), np.count_nonzero(in_use)
+        if not len(wanted) and not (is_rough and iterations):
+            return Outcome(point.theta, point.value, iterations, Ending.CONVERGED, newton.NAME)
+        is_rough = is_rough and len(wanted) > ROUGH_SHARE * n_used and iterations < MOST_ROUGH_ROUNDS
+        working[wanted[np.argsort(-pulls[wanted])[: max(FIRST_WORKING_COLUMNS, n_used)]]] = True
         terms = np.flatnonzero(working)
         if len(terms) * len(point.theta) > MOST_WORKING_PARAMETERS:
             break
 
         rows = samples.some_columns(objective.rows, terms[1:] - 1)
         reduced = replace(objective, rows=rows, shift=objective.shift[terms], free=objective.free[terms])
-        outcome = minimise(reduced, point.theta[:, terms], round_tol, max_iter - iterations)
+        start = Point(point.theta[:, terms], point.value, point.slopes[:, terms])
+        outcome = newton.newton(reduced, reduced, start, tol, 1 if is_rough else max_iter - iterations)
         theta = np.zeros(objective.shape)
         theta[:, terms] = outcome.theta
-        point, iterations, solver = objective.evaluate(theta), iterations + outcome.iterations, outcome.solver
-        if outcome.ending is not Ending.CONVERGED:
+        point, iterations = objective.evaluate(theta), iterations + outcome.iterations
+        if not is_rough and outcome.ending is not Ending.CONVERGED:
             break
-    return Outcome(point.theta, point.value, iterations, Ending.UNFINISHED, solver)
+    return Outcome(point.theta, point.value, iterations, Ending.UNFINISHED, newton.NAME)

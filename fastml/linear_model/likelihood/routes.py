@@ -4,6 +4,7 @@ The rule throughout: a cheap method runs first, and gives way once it has cost a
 """
 
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -24,6 +25,7 @@ SAMPLE_TOL, SAMPLE_MAX_ITER = 1e-2, 30
 LEAST_BUDGET = 8  # in passes: fewer steps of L-BFGS are not worth starting
 LEAST_REDUCED_COLUMNS = 500
 ROW_SPACE_BUDGET, WORKING_SET_BUDGET = 60, 200  # in passes
+SHORT_TABLE = 200  # rows² over columns, under which a working set's Hessians cost less than L-BFGS's passes
 
 
 def hessian_fits(objective: Objective) -> bool:
@@ -34,12 +36,14 @@ def minimise(objective: Objective, guess: np.ndarray | None, tol: float, max_ite
     features = objective.rows.features
     has_many_columns = features.n_columns >= LEAST_REDUCED_COLUMNS
     if has_many_columns and objective.l1:
-        budget = WORKING_SET_BUDGET if features.is_sparse or guess is not None else 0
+        is_short = (features.n_rows * objective.shape[0]) ** 2 <= SHORT_TABLE * features.cells_per_row
+        budget = 0 if is_short and guess is None else WORKING_SET_BUDGET
         return _reduce_if_slow(objective, guess, tol, max_iter, solve_on_working_sets, budget)
     is_wide = 2 * features.n_rows <= features.n_columns and not features.is_sparse
     may_copy = has_many_columns and is_wide and isinstance(objective.rows, Rows)
     if may_copy and (objective.is_penalised or objective.free[1:].all()):
-        return _reduce_if_slow(objective, guess, tol, max_iter, solve_in_row_space, ROW_SPACE_BUDGET)
+        reduce = partial(solve_in_row_space, _minimise_whole)
+        return _reduce_if_slow(objective, guess, tol, max_iter, reduce, ROW_SPACE_BUDGET)
     return _minimise_whole(objective, guess, tol, max_iter)
 
 
@@ -47,10 +51,15 @@ def _reduce_if_slow(
     objective: Objective, guess: np.ndarray | None, tol: float, max_iter: int, reduce: Reduction, budget: int
 ) -> Outcome:
     """L-BFGS; then, if that is slow, a smaller problem with the same optimum; failing that, the whole."""
-    first = quasi_newton(objective, _first_point(objective, guess), tol, min(budget, max_iter), certain=True)
+    if not budget:
+        first = Outcome(*objective.null_model, 0, Ending.UNFINISHED, "lbfgs")
+    else:
+        first = quasi_newton(
+            objective, _first_point(objective, guess), tol, min(budget, max_iter), certain=True
+        )
     if first.ending is Ending.CONVERGED or first.iterations >= max_iter:
         return first
-    second = reduce(objective, _minimise_whole, tol, max_iter - first.iterations).after(first)
+    second = reduce(objective, tol, max_iter - first.iterations).after(first)
     if second.ending is not Ending.UNFINISHED:
         return second
     guess = min(first, second, key=lambda outcome: outcome.value).theta
