@@ -5,7 +5,7 @@ from scipy import optimize
 
 from fastml.backends.blas import one_blas_thread
 from fastml.backends.chunked_rows import AnyRows
-from fastml.backends.rows import Rows
+from fastml.backends.rows import Rows, add_results
 from fastml.linear_model import columns, passes
 from fastml.linear_model.least_squares.conjugate import System, conjugate_gradients
 from fastml.linear_model.least_squares.problem import Fit, Problem
@@ -41,7 +41,7 @@ class _Centred:
             assert Y is not None
             return Y.sum(axis=0) if weights is None else weights @ Y
 
-        return passes.over_chunks(self.rows, add_targets, np.add) * self.inverse_weight
+        return passes.over_chunks(self.rows, add_targets, add_results) * self.inverse_weight
 
     def scales(self, alpha: float) -> np.ndarray:
         """Factors that give each column, with its penalty, unit norm."""

@@ -59,11 +59,11 @@ def solve_on_working_sets(objective: Objective, tol: float, max_iter: int) -> Ou
     passes.require_finite(point.slopes, objective.rows.features)
     working, is_rough = np.arange(objective.shape[1]) == 0, True
     while iterations < max_iter:
-        in_use = point.theta.any(axis=0)
+        in_use = abs(point.theta).max(axis=0) > 0
         if is_rough and in_use[1:].any():  # once steps are exact the set only grows, so that the search ends
             working[1:] = in_use[1:]
         pulls = abs(objective.steepest_slopes(point)).max(axis=0)
-        wanted, n_used = np.flatnonzero((pulls > 0) & ~working), np.count_nonzero(in_use)
+        wanted, n_used = np.flatnonzero((pulls > 0) & ~working), int(in_use.sum())
         if not len(wanted) and not (is_rough and iterations):
             return Outcome(point.theta, point.value, iterations, Ending.CONVERGED, newton.NAME)
         is_rough = is_rough and len(wanted) > ROUGH_SHARE * n_used and iterations < MOST_ROUGH_ROUNDS
