@@ -53,8 +53,10 @@ def test_nothing_is_read_until_asked():
         lazy.compute()
 
 
-def test_digits_held_as_text_are_numbers():
-    assert Echo().predict(chunked(pd.DataFrame({"a": ["1.5", "2"]}))).compute().tolist() == [[1.5], [2]]
+@pytest.mark.parametrize("dtype", [str, "category"])
+def test_digits_held_as_text_are_numbers(dtype):
+    X = chunked(pd.DataFrame({"a": ["1.5", "2"]})).astype(dtype)
+    assert Echo().predict(X).compute().tolist() == [[1.5], [2]]
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, NoReturn, TypeVar
 from uuid import uuid4
+from weakref import WeakSet
 
 import dask
 import numpy as np
@@ -53,7 +54,7 @@ class _Unawaited(threading.local):
     """What a thread has submitted since it last fetched, and so what Ctrl-C cancels."""
 
     def __init__(self) -> None:
-        self.futures: list[Future] = []
+        self.futures: WeakSet[Future] = WeakSet()  # weak, or no step on the way could be released
 
 
 class Cluster:
@@ -91,14 +92,14 @@ class Cluster:
         return self.map(_unwrap, [(value,)])[0]  # unlike a scattered value, this outlives its worker
 
     def fetch(self, held: Sequence[Held]) -> list[Any]:
-        unawaited, self._unawaited.futures = self._unawaited.futures, []
+        unawaited, self._unawaited.futures = self._unawaited.futures, WeakSet()
         try:
             try:
                 return [parcel.value for parcel in self.client.gather(list(held))]
             except Exception:  # that was the earliest error in time; find the earliest in the table
                 return [future.result().value for future in held]
         except KeyboardInterrupt:
-            self.client.cancel(unawaited)
+            self.client.cancel(list(unawaited))
             raise
 
     def _fetch_once(self, futures: list[Future]) -> list[Any]:
@@ -112,7 +113,7 @@ class Cluster:
         graph = {**(beneath or {}), **{node.key: node for node in nodes}}
         with _any_size_of_graph():
             futures = self.client.get(graph, [node.key for node in nodes], sync=False)
-        self._unawaited.futures += futures
+        self._unawaited.futures.update(futures)
         return futures
 
 

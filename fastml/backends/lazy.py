@@ -9,7 +9,7 @@ import numpy as np
 from dask.array import Array
 from dask.array.utils import meta_from_array
 from dask.base import tokenize
-from dask.dataframe.utils import meta_nonempty
+from dask.dataframe.utils import UNKNOWN_CATEGORIES, meta_nonempty
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Alias
 from scipy import sparse
@@ -38,7 +38,8 @@ def made_up_row(X: Any) -> Any:
         row = np.ones((1, *X.shape[1:]), X.dtype)
         return sparse.csr_array(row) if sparse.issparse(meta_from_array(X)) else row
     row = meta_nonempty(X._meta).iloc[:1]
-    return row.replace(["a", "foo"], "1")  # Dask's stand-ins for text, where digits may be expected
+    row = row.astype(dict.fromkeys(row.select_dtypes("category"), object))
+    return row.replace(["a", "foo", UNKNOWN_CATEGORIES], "1")  # Dask's stand-ins, where digits may be needed
 
 
 def row_blocks(X: Any) -> Array:

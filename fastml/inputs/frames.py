@@ -29,10 +29,12 @@ def is_chunked(X: Any) -> bool:
     return type(X).__module__.startswith("dask.")
 
 
-def as_frame(X: Any) -> nw.DataFrame | None:
+def as_frame(X: Any, name: str = "X") -> nw.DataFrame | None:
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
-        raise ValueError(f"A {type(X).__name__} that is lazy holds no rows yet. Collect or compute it first.")
+        raise ValueError(
+            f"{name} is a lazy {type(X).__name__}, which holds no rows yet. Collect or compute it first."
+        )
     return frame if isinstance(frame, nw.DataFrame) else None
 
 

@@ -158,7 +158,7 @@ def _complete_array(data: Any, name: str) -> np.ndarray:
 def to_array(data: Any, name: str) -> np.ndarray:
     if sparse.issparse(data):
         return data.toarray()
-    if (frame := as_frame(data)) is not None:
+    if (frame := as_frame(data, name)) is not None:
         return np.column_stack([to_array(column.to_native(), name) for column in frame.iter_columns()])
     series = nw.from_native(data, series_only=True, pass_through=True)
     if series.null_count() if isinstance(series, nw.Series) else np.ma.is_masked(data):
