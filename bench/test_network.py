@@ -66,3 +66,16 @@ def test_predict_proba(benchmark, contender, n_rows, form):
     model = classifier(contender, max_iter=1).fit(X, y)
     expected = model.predict_proba(form(X))[:n_rows]
     np.testing.assert_allclose(benchmark(model.predict_proba, form(X[:n_rows])), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+@pytest.mark.parametrize("width", [7, 33, 64, 150, 1024])
+def test_arithmetic_rate(benchmark, width, n_jobs):
+    """Two hidden layers as wide as the input. Only the products that the mathematics needs are counted."""
+    n_rows, rng = 200 * min(500, 4 + 2_000_000 // width**2), np.random.default_rng(0)
+    X = rng.standard_normal((n_rows, width), np.float32)
+    benchmark.group = f"network: width {width}"
+    model = classifier("fastml", hidden_layer_sizes=(width, width), max_iter=4, n_jobs=n_jobs)
+    assert benchmark.pedantic(model.fit, (X, X[:, 0] > 0), rounds=3, warmup_rounds=1).loss_ < np.log(2)
+    products = model.t_ * (5 * width**2 + 3 * width)
+    print(f"\nwidth {width}, {n_jobs} thread(s): {2e-9 * products / benchmark.stats['min']:.0f} GFLOP/s")

@@ -140,9 +140,7 @@ class MLP(Estimator):
         else:
             weights, progress = self._fresh_start(request, sizes, dtype)
         course = source.course(task, dtype, getattr(self, "class_weight", None))
-        watched = (
-            None if request.validation.X is None else self._watched(request.validation, source, task, dtype)
-        )
+        watched = self._watched(request.validation, source, task, dtype)
         start = Model(weights, self.activation, task.link)
         job = Job(self, start, progress, task, course, watched, request.is_partial, threads)
         weights, history = job.solve()
@@ -181,7 +179,9 @@ class MLP(Estimator):
             progress = replace(progress, stalls=0, rate_cuts=0, best_loss=math.inf)
         return progress
 
-    def _watched(self, given: Given, training: Source, task: Task, dtype: np.dtype) -> Course:
+    def _watched(self, given: Given, training: Source, task: Task, dtype: np.dtype) -> Course | None:
+        if given.X is None:
+            return None
         try:
             source = read_source(given, self._target_kind, count_threads(self.n_jobs))
             features, fitted = source.features, training.features
@@ -198,11 +198,9 @@ class MLP(Estimator):
     def _outputs(self, X: Any, link: str | None, width: int, finish: Callable | None = None) -> np.ndarray:
         """The outputs under that link, or the network's own. See `Question`, and `Evaluator.answer`."""
         features, evaluator = self._read_query(X), _evaluators.get(self)
-        if evaluator is None or not evaluator.reads(self.coefs_, self.intercepts_):
-            evaluator = Evaluator(
-                Weights(self.coefs_, self.intercepts_), self.n_features_in_, self.n_outputs_
-            )
-            _evaluators[self] = evaluator
+        if evaluator is None or not evaluator.reads(self.coefs_, self.intercepts_, self.n_features_in_):
+            weights = Weights(self.coefs_, self.intercepts_)
+            evaluator = _evaluators[self] = Evaluator(weights, self.n_features_in_, self.n_outputs_)
         question = (self.activation, link or self.out_activation_, width)
         return evaluator.answer(features, question, finish, self.n_jobs)
 

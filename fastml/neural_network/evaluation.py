@@ -46,10 +46,12 @@ class Evaluator:
         self.later_products = sum(coefs.size for coefs in self.coefs[1:])
         self.idle: dict[tuple, list[OneRow]] = defaultdict(list)
 
-    def reads(self, coefs: list[np.ndarray], intercepts: list[np.ndarray]) -> bool:
-        """Whether it reads these very arrays."""
+    def reads(self, coefs: list[np.ndarray], intercepts: list[np.ndarray], n_columns: int) -> bool:
+        """Whether it reads these very arrays, for rows of that length."""
         given = [*coefs, *intercepts]
-        return len(given) == len(self.arrays) and all(map(is_, given, self.arrays))
+        return (len(given), n_columns) == (len(self.arrays), self.sizes[0]) and all(
+            map(is_, given, self.arrays)
+        )
 
     def answer(
         self, features: Features, question: Question, finish: Callable | None, n_jobs: int | None

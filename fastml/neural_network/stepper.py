@@ -101,13 +101,9 @@ class Stepper:
 
     def restore(self, state: State) -> None:
         layout, model = self.layout, state.model
-        packers = [
-            partial(layout.pack, model.weights),
-            *(partial(pack_moment, layout, state.moments, n) for n in (0, 1)),
-        ]
-        weights, *moments = run_each(
-            call, packers, self.threads if layout.n_cells > CELLS_WORTH_THREADS else 1
-        )
+        packers = [partial(pack_moment, layout, state.moments, position) for position in (0, 1)]
+        threads = self.threads if layout.n_cells > CELLS_WORTH_THREADS else 1
+        weights, *moments = run_each(call, [partial(layout.pack, model.weights), *packers], threads)
         self.network = Network(layout.table, weights, ACTIVATIONS[model.activation], LINKS[model.link])
         self.model, self.moments, self.tally = model, Moments(*moments), replace(state.tally)
         self.pending = layout.blank() if state.pending is None else layout.pack(state.pending)
@@ -132,9 +128,8 @@ class Stepper:
         start, stop = tally.n_rows, tally.n_rows + len(order)
         batch_starts = np.arange(start - start % size, stop, size)
         if len(examples.weights):
-            weights = np.add.reduceat(
-                examples.weights[order], np.maximum(batch_starts - start, 0), dtype=float
-            )
+            places = np.maximum(batch_starts - start, 0)
+            weights = np.add.reduceat(examples.weights[order], places, dtype=float)
             weights[0] += tally.open_weight
         else:
             weights = np.minimum(stop - batch_starts, float(size))

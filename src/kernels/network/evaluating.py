@@ -1,7 +1,7 @@
 """The kernel that gives a fitted network's outputs, choices of class and losses.
 
-Examples are taken a few dozen at a time, each in a column. A few examples, and sparse ones in
-the first layer, go row by row instead, which skips the weights of every input that is zero.
+Examples are taken a few dozen at a time, each in a column. A few examples, and sparse ones in the first
+layer, go row by row instead, which skips the weights of every input that is zero.
 """
 
 from typing import Any, NamedTuple
@@ -63,6 +63,15 @@ class Answers(NamedTuple):
     losses: Any
 
 
+class Group(NamedTuple):
+    """The rows of X that are in the room."""
+
+    X: Any
+    start: Any
+    size: Any
+    by_rows: Any  # the number of layers that take them row by row
+
+
 @kernel
 def evaluate(
     network: FittedNetwork, examples: Examples, rows: np.ndarray, room: Room, answers: Answers
@@ -72,22 +81,12 @@ def evaluate(
     for start in range(0, n_rows, room.rows.shape[0]):
         count = minimum(room.rows.shape[0], n_rows - start)
         by_rows = network.n_layers if count <= FEW_ROWS else _count_sparse_layers(X)
-        _fetch(X, start, count, by_rows, room)
+        group = Group(X, start, count, by_rows)
+        _fetch(group, room)
         for number in range(network.n_layers):
-            flaws += _run_layer(
-                network,
-                number,
-                network.coefs[number],
-                network.intercepts[number],
-                X,
-                start,
-                count,
-                by_rows,
-                room,
-            )
-        _answer(
-            network, network.coefs[network.n_layers - 1].shape[1], examples, rows, start, count, room, answers
-        )
+            coefs, intercepts = network.coefs[number], network.intercepts[number]
+            flaws += _run_layer(network, number, coefs, intercepts, group, room)
+        _answer(network, network.coefs[network.n_layers - 1].shape[1], examples, rows, group, room, answers)
     set_float_mode(caller_mode)
     return flaws == 0
 
@@ -108,9 +107,9 @@ def _inputs_of(number: Any, count: Block, room: Room) -> Array:
 
 
 @formula
-def _fetch(X: Any, start: Block, count: Block, by_rows: Block, room: Room) -> None:
+def _fetch(group: Group, room: Room) -> None:
     """Copy dense rows to where the first layer reads."""
-    like = zeros(room.units)
+    (X, start, count, by_rows), like = group, zeros(room.units)
     if isinstance(X, SparseRows):
         return
     some, inputs = X[start : start + count], _inputs_of(0, count, room)[: X.shape[1]]
@@ -128,17 +127,10 @@ def _fetch(X: Any, start: Block, count: Block, by_rows: Block, room: Room) -> No
 
 @formula
 def _run_layer(
-    network: FittedNetwork,
-    number: Block,
-    coefs: Array,
-    intercepts: Array,
-    X: Any,
-    start: Block,
-    count: Block,
-    by_rows: Block,
-    room: Room,
+    network: FittedNetwork, number: Block, coefs: Array, intercepts: Array, group: Group, room: Room
 ) -> Block:
     """Returns 0, or NaN if an input may not be finite: any that is not spoils every one of the outputs."""
+    X, start, count, by_rows = group
     is_hidden, n_outputs, like = number < network.n_layers - 1, coefs.shape[1], zeros(room.units)
     layer = FittedLayer(coefs, intercepts, where(is_hidden, network.activation.slope, 1))
     outputs = _inputs_of(number + 1, count, room)[:n_outputs]
@@ -182,11 +174,11 @@ def _answer(
     n_outputs: Block,
     examples: Examples,
     rows: Array,
-    start: Block,
-    count: Block,
+    group: Group,
     room: Room,
     answers: Answers,
 ) -> None:
+    _, start, count, _ = group
     scores, lanes = _inputs_of(network.n_layers, count, room)[:n_outputs], width(zeros(room.units))
     for first in span(0, count, lanes):
         some = slice(start + first, start + minimum(first + lanes, count))
