@@ -122,6 +122,23 @@ class MLP(Estimator):
     def _train(self, request: Request) -> Self:
         self._check_parameters()
         check_request(self, request)
+        job, names = self._plan(request)
+        weights, history = job.solve()
+        _evaluators.pop(self, None)
+        return self._adopt(
+            weights.sizes[0],
+            names,
+            coefs_=weights.coefs,
+            intercepts_=weights.intercepts,
+            n_layers_=len(weights.sizes),
+            n_outputs_=job.task.n_outputs,
+            out_activation_=job.task.link,
+            **self._task_attributes(job.task),
+            **history,
+        )
+
+    def _plan(self, request: Request) -> tuple[Job, np.ndarray | None]:
+        """The job, which alone holds the rows and so can let them go, and the columns' names."""
         resumes = (request.is_partial or self.warm_start) and "coefs_" in vars(self) and request.coefs is None
         threads = count_threads(self.n_jobs)
         source = read_source(request.training, self._target_kind, threads)
@@ -143,19 +160,7 @@ class MLP(Estimator):
         watched = self._watched(request.validation, source, task, dtype)
         start = Model(weights, self.activation, task.link)
         job = Job(self, start, progress, task, course, watched, request.is_partial, threads)
-        weights, history = job.solve()
-        _evaluators.pop(self, None)
-        return self._adopt(
-            features.n_columns,
-            vars(self).get("feature_names_in_") if resumes else features.names,
-            coefs_=weights.coefs,
-            intercepts_=weights.intercepts,
-            n_layers_=len(sizes),
-            n_outputs_=task.n_outputs,
-            out_activation_=task.link,
-            **self._task_attributes(task),
-            **history,
-        )
+        return job, vars(self).get("feature_names_in_") if resumes else features.names
 
     def _stored_dtype(self) -> np.dtype:
         return FLOAT32 if self.coefs_[0].dtype == FLOAT32 else FLOAT64

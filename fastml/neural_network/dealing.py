@@ -47,10 +47,7 @@ def deal(course: Course, seed: int) -> Course:
     """The windows follow from the chunks' sizes and the seed alone, wherever they are made."""
     site, keys = course.lessons.site, count(seed - 1, -1)
     window_rows = max(LEAST_WINDOW_CELLS / course.cells_per_row, course.n_rows / len(course.counts))
-    chunks = course.lessons.map(
-        lambda lesson, key: _mix(key, chosen_rows(lesson)), [*islice(keys, len(course.counts))]
-    )
-    piles = [Pile([chunk], [0, n_rows]) for chunk, n_rows in zip(chunks, course.counts, strict=True)]
+    piles = _first_piles(course, keys)
     while len(piles) > 1:
         stages = math.ceil(math.log(len(piles), MOST_PILES_MERGED))
         n_groups = math.ceil(len(piles) ** (1 - 1 / stages))  # even stages take the fewest tasks
@@ -60,6 +57,12 @@ def deal(course: Course, seed: int) -> Course:
 
 def chosen_rows(lesson: Lesson) -> Lesson:
     return lesson if lesson.chosen.all() else _cut(lesson, np.flatnonzero(lesson.chosen))
+
+
+def _first_piles(course: Course, keys: Iterator[int]) -> list[Pile]:
+    own_keys = [*islice(keys, len(course.counts))]
+    chunks = course.lessons.map(lambda lesson, key: _mix(key, chosen_rows(lesson)), own_keys)
+    return [Pile([chunk], [0, n_rows]) for chunk, n_rows in zip(chunks, course.counts, strict=True)]
 
 
 def _merge(site: Site, piles: list[Pile], window_rows: float, keys: Iterator[int]) -> Pile:

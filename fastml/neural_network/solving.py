@@ -58,11 +58,8 @@ class Job:
         }
 
     def _run_epochs(self) -> tuple[Weights, dict[str, Any]]:
+        self._arrange_rows()
         settings, course, watched = self.settings, self.course, self.watched
-        if watched is None and settings.early_stopping:
-            course, watched = hold_out(course, self.task, settings.validation_fraction, self.progress.seed)
-        if course.is_chunked and settings.shuffle:
-            course = deal(course, self.progress.seed)
         batch_size = USUAL_BATCH_SIZE if settings.batch_size == "auto" else int(settings.batch_size)
         in_bfloat16 = settings.precision == "bfloat16"
         trainer = Trainer(self.start, self.progress.moments, course, batch_size, self.threads, in_bfloat16)
@@ -91,6 +88,14 @@ class Job:
             "best_validation_score_": None if watched is None else progress.best_score,
             "_progress": progress,
         }
+
+    def _arrange_rows(self) -> None:
+        """Chunks that these replace are freed."""
+        settings, seed = self.settings, self.progress.seed
+        if self.watched is None and settings.early_stopping:
+            self.course, self.watched = hold_out(self.course, self.task, settings.validation_fraction, seed)
+        if self.course.is_chunked and settings.shuffle:
+            self.course = deal(self.course, seed)
 
     def _assess(self, course: Course, weights: Weights) -> tuple[float, float]:
         """The unpenalised loss and the score."""
