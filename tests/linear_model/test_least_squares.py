@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastml.linear_model import LinearRegression, Ridge
 from fastml.linear_model.background import interruptibly
-from fastml.linear_model.least_squares import dual, non_negative, routes
+from fastml.linear_model.least_squares import dual, non_negative, refinement, routes
 from tests.linear_model.plain import FORMS, NIST, dense, least_squares, nist, regression, theta_of, with_ones
 
 # Small, tall, with many columns, and wide: each is solved in its own way.
@@ -346,3 +346,13 @@ def test_ctrl_c_does_not_wait_for_a_long_call():
     may_end.set()
     with pytest.raises(ZeroDivisionError):
         interruptibly(lambda: 1 / 0)
+
+
+@pytest.mark.parametrize("closeness", [3e-2, 1e-2, 3e-3, 1e-3])
+def test_float32_sums_leave_standard_errors_three_digits(closeness, rng, monkeypatch):
+    monkeypatch.setattr(refinement, "LEAST_WORK", 0)
+    for X in rng.normal(size=(20_000, 40)), rng.integers(0, 5, (20_000, 40)) / 10 + 7:
+        X[:, 0] = X[:, 1] + X[:, 2] + closeness * X[:, 0]
+        X, y = X.astype(np.float32), X[:, 3] + rng.normal(size=len(X))
+        narrow, wide = (LinearRegression().fit(table, y).summary() for table in (X, X.astype(float)))
+        assert_allclose(narrow.std_err, wide.std_err, rtol=1e-3)

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from fastml.backends.rows import Rows
 from fastml.inputs import read_features
 from fastml.linear_model import LogisticRegression
+from fastml.linear_model.likelihood import routes
 from fastml.linear_model.likelihood.objective import Objective
 from tests.linear_model.plain import FORMS, classification, objective, optimality_error
 
@@ -53,3 +54,17 @@ def test_many_classes_converge_in_few_steps_on_correlated_columns(rng):
     model = LogisticRegression(max_iter=200).fit(X, y)
     assert model.solver_ == "lbfgs"
     assert optimality_error(model, X, y) < 0.1
+
+
+def test_l1_by_lbfgs_does_not_end_on_a_lull(monkeypatch):
+    rng = np.random.default_rng(44)
+    n, d, n_classes = rng.integers(30, 300), rng.integers(3, 40), rng.integers(2, 5)
+    X, y = classification(rng, n, d, n_classes)
+    X = (X + rng.normal(size=(n, 1)) * 10 ** rng.uniform(-1, 1.5)) * 10 ** rng.uniform(-1, 2, d)
+    X += rng.normal(size=d) * rng.choice([0, 30])
+    penalty = {"C": 10 ** rng.uniform(-2, 3), "l1_ratio": rng.choice([1, 1, 0.7])}
+    best = objective(LogisticRegression(tol=1e-11, **penalty).fit(X, y), X, y, **penalty)
+    monkeypatch.setattr(routes, "MOST_NEWTON_PARAMETERS", 0)
+    assert objective(LogisticRegression(**penalty).fit(X, y), X, y, **penalty) == pytest.approx(
+        best, rel=1e-7
+    )

@@ -14,7 +14,9 @@ from fastml.linear_model.least_squares.sums import Sums, measure
 # On anything smaller, float64 sums cost less than float32 sums and a second pass.
 LEAST_COLUMNS, LEAST_ROWS_A_COLUMN, LEAST_WORK = 32, 100, 2e8
 GOAL = 1e-6  # the error that may be left, relative to the coefficients' norm
-MOST_REFINEMENTS = 2  # sums that need more would give poor standard errors
+MOST_REFINEMENTS = 2
+MOST_VARIANCE_ERROR = 1e-3  # relatively. No pass mends the sums, from which standard errors come
+SUMS_ERROR = 1e-6  # relatively, times the root of the number of rows
 SAFE_INFLATION = 1e4  # of variances: too little for rounding to have caused the smallest eigenvalue
 
 
@@ -39,7 +41,11 @@ def fit_by_refinement(rows: AnyRows, problem: Problem) -> Fit | None:
     inverse = np.zeros((sums.n_terms, sums.n_terms))  # of the triangle
     inverse[kept, kept] = lapack.dtrtri(solution.triangle[kept, kept])[0]
     norms, penalties = sums.norms()[: sums.n_terms], np.append(0, np.full(sums.n_terms - 1, alpha))
-    if not _weakest_direction_is_real(rows, inverse, norms, penalties):
+    inflation = np.square(inverse[1:] * norms[1:, None]).sum(axis=1)
+    if inflation.sum() * SUMS_ERROR > MOST_VARIANCE_ERROR * np.sqrt(sums.n_rows):
+        return None
+    is_safe = inflation.sum() < SAFE_INFLATION
+    if not (is_safe or _is_real(rows, inverse, inverse[1 + inflation.argmax()], norms[0] ** 2, penalties)):
         return None
 
     # Each change is to the next as the one before is to it. Before the first stands θ's share in the
@@ -50,6 +56,8 @@ def fit_by_refinement(rows: AnyRows, problem: Problem) -> Fit | None:
         step = inverse @ (inverse.T @ (slopes + penalties * theta))
         theta = theta - step
         change = max(_relative_size(step, theta), _relative_size(step * norms, theta * norms))
+        if not is_safe and change > MOST_VARIANCE_ERROR * last_change:
+            return None
         if change * change / last_change <= GOAL:
             residual_squares = 2 * loss - (slopes - penalties * theta) @ step
             _agree_with(sums, theta, penalties * theta, residual_squares, kept)
@@ -62,21 +70,17 @@ def _relative_size(step: np.ndarray, theta: np.ndarray) -> float:
     return float(np.linalg.norm(step[1:]) / np.linalg.norm(theta[1:]))
 
 
-def _weakest_direction_is_real(
-    rows: AnyRows, inverse: np.ndarray, norms: np.ndarray, penalties: np.ndarray
+def _is_real(
+    rows: AnyRows, inverse: np.ndarray, weakest: np.ndarray, total_weight: float, penalties: np.ndarray
 ) -> bool:
     """Rounding in float32 sums can make collinear columns look independent, so check on some rows."""
-    inflation = np.square(inverse[1:] * norms[1:, None]).sum(axis=1)
-    if inflation.sum() < SAFE_INFLATION:
-        return True
-    weakest = inverse[1 + inflation.argmax()]
     direction, claimed_squares = inverse @ weakest, weakest @ weakest
 
     def mean_square(glimpse: Rows) -> float:
         weight = samples.total_weight(glimpse)
         return 2 * passes.squared_gradient(glimpse, direction[None], [None]).loss / weight if weight else 0
 
-    return samples.glimpse(rows, mean_square) * norms[0] ** 2 + penalties @ direction**2 > claimed_squares / 2
+    return samples.glimpse(rows, mean_square) * total_weight + penalties @ direction**2 > claimed_squares / 2
 
 
 def _agree_with(

@@ -25,7 +25,8 @@ LEAST_TOL = 1e-12
 FIRST_REFRESH, DIAGONAL_GAP, BLOCKS_GAP = 4, 4, 2.5
 MOST_BLOCK_CELLS = 1 << 24
 LEAST_WINDOW = 10  # steps over which progress is judged
-STALL = 1e-3  # of tol: progress over the window that counts as none
+# Of tol: progress over the window that counts as none. Under L1, changing signs make for false lulls.
+STALL, L1_STALL = 1e-3, 1e-5
 
 
 def _movable(point: Point, slopes: np.ndarray) -> np.ndarray:
@@ -93,7 +94,9 @@ def quasi_newton(objective: Objective, point: Point, tol: float, max_iter: int, 
         if has_vanished(objective, point.value):
             ending = Ending.SEPARATED
             break
-        stalled = _has_stalled(values, negligible(objective, point, STALL * tol))
+        stalled = _has_stalled(
+            values, negligible(objective, point, (L1_STALL if objective.l1 else STALL) * tol)
+        )
 
         solve: Callable
         if stalled and not certain:
