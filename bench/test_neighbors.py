@@ -1,4 +1,4 @@
-"""Neighbours: the loop over pairwise distances, a whole fit and prediction, and the peak of memory."""
+"""Neighbours: the loop over pairwise distances, whole calls, their floor, and the peak of memory."""
 
 import tracemalloc
 from functools import partial
@@ -8,8 +8,9 @@ import pytest
 
 from bench.data import blobs
 from bench.workload import estimator
-from bench.workloads.neighbors import normal
+from bench.workloads.neighbors import FASTML, normal, pykdtree, table
 from fastml import NearestNeighbors
+from fastml.kernels.neighbors.shortlist import empty_lists
 from fastml.reference.neighbors import nearest_neighbors, predict_neighbors
 
 PACKAGES = {"fastml": "fastml", "scikit-learn": "sklearn"}
@@ -42,6 +43,22 @@ def test_fit_and_predict(benchmark, contender):
 
     np.testing.assert_array_equal(predict()[:50], predict_neighbors(X, y, queries[:50], 5))
     benchmark(predict)
+
+
+@pytest.mark.parametrize("contender", ["fastml", "floor", "pykdtree"])
+@pytest.mark.parametrize("scaled", [False, True])
+@pytest.mark.parametrize("name", ["penguins", "credit_g"])
+def test_small_tables(benchmark, name, scaled, contender):
+    """The floor is the scan's one compiled call and the two result arrays, with no fit and no checks."""
+    X, queries, k = table(name, scaled)
+    benchmark.group = f"neighbors: {name}, {'scaled' if scaled else 'raw'}"
+    if contender == "floor":
+        index, lists = NearestNeighbors().fit(X).index_, empty_lists(len(queries), k)
+        scan = index.route.bind_search(index.metric, queries.astype(np.float64), lists)
+        benchmark(lambda: (scan(), lists.distances[:, :k].copy(), lists.rows[:, :k].copy()))
+    else:
+        indexer = FASTML.get(contender, pykdtree)
+        benchmark(lambda: indexer(X, k)(queries))
 
 
 @pytest.mark.benchmark(group="neighbors: fit and 20k queries, with the peak of memory")

@@ -87,6 +87,13 @@ TREES: dict[str, Indexer] = {
 }
 
 
+def within(path: str, **parameters: Any) -> Contender:
+    def prepare(X: np.ndarray, queries: np.ndarray, radius: float) -> Callable:
+        return lambda: estimator(path, radius=radius, **parameters).fit(X).radius_neighbors(queries)[1]
+
+    return prepare
+
+
 def all_at_once(index: Indexer) -> Contender:
     return lambda X, queries, k: lambda: index(X, k)(queries)
 
@@ -108,6 +115,18 @@ def total_distance(answer: Any, X: np.ndarray, queries: np.ndarray, k: int) -> f
 def normal(n: int, d: int, n_queries: int) -> tuple:
     rng = np.random.default_rng(0)
     return rng.standard_normal((n, d), np.float32), rng.standard_normal((n_queries, d), np.float32), 10
+
+
+def ball(n: int, d: int, n_queries: int, share: float) -> tuple:
+    """Normal rows and queries in float64, and the radius that takes in about this share of the rows."""
+    X, queries = (points.astype(np.float64) for points in normal(n, d, n_queries)[:2])
+    return X, queries, np.quantile(np.linalg.norm(X[:1000, None] - queries[:200], axis=2), share)
+
+
+def rows_missed(answer: Any, X: np.ndarray, queries: np.ndarray, radius: float) -> float:
+    """Of the first queries' neighbours, how many are left out or wrongly taken in."""
+    truths = (np.flatnonzero(np.linalg.norm(X - query, axis=1) <= radius) for query in queries[:20])
+    return sum(len(np.setxor1d(rows, truth)) for rows, truth in zip(answer, truths, strict=False))
 
 
 def fashion() -> tuple:
@@ -144,10 +163,28 @@ def table_workloads(name: str) -> list[Workload]:
     ]
 
 
+BY_RADIUS = {
+    "fastml": within("fastml.NearestNeighbors"),
+    "scikit-learn": within("sklearn.neighbors.NearestNeighbors"),
+}
 WORKLOADS = [
     workload("normal 200k x 128, 5k queries", partial(normal, 200_000, 128, 5000), SCANS, 4),
     workload("Fashion-MNIST 60k x 784, 10k queries", fashion, SCANS, 4),
     workload("normal 200k x 16, 10k queries", partial(normal, 200_000, 16, 10_000), SCANS, 4),
     workload("normal 1M x 3, 200k queries", partial(normal, 1_000_000, 3, 200_000), TREES, 2.5),
+    *(
+        workload(f"normal 200k x 128, {count} queries", partial(normal, 200_000, 128, count), SCANS, 2)
+        for count in (5, 30)
+    ),
+    *(
+        Workload(
+            f"neighbors: radius, {share:.1%} of 50k x 32",
+            partial(ball, 50_000, 32, 1000, share),
+            BY_RADIUS,
+            rows_missed,
+            2,
+        )
+        for share in (0.003, 0.03, 0.3)
+    ),
     *(each for name in TABLES for each in table_workloads(name)),
 ]

@@ -1,22 +1,25 @@
 """One query at a time, where making buffers and finding their types would outlast the search itself."""
 
-import math
 from collections import defaultdict
+from functools import cached_property
+from math import inf
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from fastml.kernels.compiling import bind
-from fastml.kernels.neighbors.metrics import Haversine, Metric
+from fastml.kernels.neighbors.metrics import Cosine, Haversine, Metric
 from fastml.kernels.neighbors.scan import largest_magnitude
 from fastml.kernels.neighbors.shortlist import MOST_KEPT_SORTED, empty_lists
 from fastml.kernels.neighbors.sphere import MOST_RADIANS, locate
 from fastml.neighbors.metrics import MOST_UNDER_COSINE
 from fastml.neighbors.scans import PlainScan
 from fastml.neighbors.screen import ScreenedScan
-from fastml.neighbors.tree import Tree
+from fastml.neighbors.tree import Tree, build_tree
 
 DenseRoute = PlainScan | ScreenedScan | Tree
+MOST_COPIED_CELLS = 1 << 18
 
 
 class BoundSearch:
@@ -42,22 +45,34 @@ class SingleSearches:
         self.largest = MOST_RADIANS if isinstance(metric, Haversine) else MOST_UNDER_COSINE
         self.idle_by_k: dict[int, list[BoundSearch]] = defaultdict(list)
 
+    @cached_property
+    def _fastest_route(self) -> DenseRoute:
+        """A plain scan lays out the rows at every call. In a tree of one leaf they stay laid out."""
+        X = self.route.X
+        if (
+            isinstance(self.route, PlainScan)
+            and X.size <= MOST_COPIED_CELLS
+            and not isinstance(self.metric, Cosine)
+        ):
+            return build_tree(self.metric, X, len(X), 1)
+        return self.route
+
     def nearest(self, X: Any, k: Any) -> tuple[np.ndarray, np.ndarray] | None:
         """Takes anything. None for all but one plain row and a short list, and wherever an error is due."""
-        is_one_row = type(X) is np.ndarray and X.shape == self.shape and X.dtype.kind in "fiub"
+        is_one_row = type(X) is ndarray and X.shape == self.shape and X.dtype.kind in "fiub"
         if not (is_one_row and type(k) is int and 0 < k <= self.most):
             return None
         idle = self.idle_by_k[k]
         try:
             search = idle.pop()
         except IndexError:
-            search = BoundSearch(self.metric, self.route, k)
+            search = BoundSearch(self.metric, self._fastest_route, k)
         found = None
         search.query[...] = X
         if search.magnitude() <= self.largest:
             for step in search.steps:
                 step()
-            if search.distances.item(-1) < math.inf:
+            if search.distances.item(-1) < inf:
                 found = search.distances.copy(), search.rows.copy()
         idle.append(search)
         return found
