@@ -152,6 +152,7 @@ def open_index(
 
 
 def _count_shards(X: np.ndarray, threads: int) -> int:
+    """Twice the room for an index is asked for, since the queries and their answers need some too."""
     n_bytes = X.nbytes + CODE_BYTES * X.size + ROW_BYTES * len(X)
     if fits(2 * n_bytes):
         return 1

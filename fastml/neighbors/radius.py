@@ -30,7 +30,8 @@ PILOTS = 24  # the first few queries show, on a sample of the rows, how much roo
 LEAST_SAMPLE, MOST_STRIDE = 512, 64
 CHANCE_HITS = 2  # so many in the sample may be all that there are
 ROOM_TO_SPARE = 1.5
-USUAL_COUNT = 32
+LIST_CELLS_PER_BYTE, MOST_LIST_CELLS = 1 / 16, 1 << 21  # half the size of X in all, and 16 MB a thread
+USUAL_COUNT = 32  # of a query's neighbours, to size a batch for shards
 
 
 class Ragged(NamedTuple):
@@ -78,16 +79,15 @@ class Within:
             )
             return found.without_selves(block.start) if queries is None else found
 
-        route, places = index.route, LEAST_PLACES
+        route, places, cells, threads = index.route, LEAST_PLACES, MOST_BLOCK_CELLS, count_threads(n_jobs)
         n_queries = index.X.shape[0] if queries is None else queries.n_rows
         if isinstance(route, DenseRoute) and n_queries >= PILOTS and len(route.X) > 2 * LEAST_SAMPLE:
             counts = self._foresee(index, index.read(queries, slice(0, PILOTS)))
-            route = self._route_for(index, counts.mean())
             places = max(places, min(int(ROOM_TO_SPARE * counts.max()), len(route.X)))
-        threads = count_threads(n_jobs)
-        # Long lists would leave a block too few queries, unless together they may be as large as X.
-        most_cells = min(max(MOST_BLOCK_CELLS, index.X.size / 2 / threads), 8 * MOST_BLOCK_CELLS)
-        return run_each(search_block, index.blocks(queries, places // 2, n_jobs, most_cells), threads)
+            # Long lists would leave a block too few queries, unless they may take more memory than usual.
+            cells = max(cells, min(int(LIST_CELLS_PER_BYTE * route.X.nbytes / threads), MOST_LIST_CELLS))
+            route = self._route_for(index, counts.mean())
+        return run_each(search_block, index.blocks(queries, places // 2, n_jobs, cells), threads)
 
     def _foresee(self, index: Index, points: np.ndarray) -> np.ndarray:
         """About how many neighbours these queries have."""
