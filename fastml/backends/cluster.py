@@ -1,7 +1,7 @@
 """Runs tasks on the workers of a Dask cluster. One that is lost with its worker is run again by Dask."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from copy import deepcopy
 from dataclasses import dataclass
@@ -99,14 +99,14 @@ class Cluster:
             except Exception:  # that was the earliest error in time; find the earliest in the table
                 return [future.result().value for future in held]
         except KeyboardInterrupt:
-            self.client.cancel(list(unawaited))
+            _drop(unawaited)
             raise
 
     def _fetch_once(self, futures: list[Future]) -> list[Any]:
         try:
             return self.fetch(futures)
         except Exception:
-            self.client.cancel(futures)  # a traceback would keep them running
+            _drop(futures)  # a traceback would keep them running
             raise
 
     def _submit(self, nodes: list[Task], beneath: dict | None = None) -> list[Future]:
@@ -115,6 +115,12 @@ class Cluster:
             futures = self.client.get(graph, [node.key for node in nodes], sync=False)
         self._unawaited.futures.update(futures)
         return futures
+
+
+def _drop(futures: Iterable[Future]) -> None:
+    """Stop their tasks. `Client.cancel` would break the connection where a later task has no future."""
+    for future in list(futures):
+        future.release()
 
 
 def _plan(task: Callable[..., Any], calls: Sequence[tuple]) -> list[Task]:

@@ -160,25 +160,30 @@ def test_a_killed_worker_costs_no_part_of_the_answer(cluster, table, tmp_path):
     cluster.wait_for_workers(2, timeout=60)
 
 
-def test_an_interrupt_cancels_the_tasks_that_wait(cluster, table, tmp_path):
-    def dawdle(rows):
-        (tmp_path / str(rows.features.first_row)).touch()
+def test_an_interrupt_drops_the_tasks_that_wait_and_no_others(cluster, table, tmp_path):
+    def dawdle(X, *_):
+        (tmp_path / str(X[0, 0])).touch()
         while not (tmp_path / "interrupted").exists():
             time.sleep(0.01)
+        return 0
 
     def interrupt_once_begun():
         while not any(tmp_path.iterdir()):
             time.sleep(0.01)
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-    rows, _ = open_chunks(chunked(table[0], [1] * 40), None, None, 2, None)
+    def count_ours(dask_scheduler):
+        return sum("fastml-total" in key[0] for key in dask_scheduler.tasks)
+
+    X = chunked(table[0], [1] * 40).persist()
+    rows, _ = open_chunks(X, None, None, 2, None)
     threading.Thread(target=interrupt_once_begun).start()
     with pytest.raises(KeyboardInterrupt) as _keeps_the_futures_alive:
-        rows.chunks.each(dawdle)
-    while cluster.run_on_scheduler(
-        lambda dask_scheduler: any("dawdle" in key[0] for key in dask_scheduler.tasks)
-    ):
+        rows.total(dawdle)
+    for _ in range(3000):
+        if not cluster.run_on_scheduler(count_ours):
+            break
         time.sleep(0.01)
     (tmp_path / "interrupted").touch()
-    assert chunked(table[2]).compute().shape == (200,)
+    assert_array_equal(X.compute(), table[0])
     assert len(list(tmp_path.iterdir())) < 10
