@@ -165,7 +165,7 @@ def _readable(X: np.ndarray) -> np.ndarray:
         return X.view(np.uint8)
     if X.dtype.kind == "f" and X.itemsize not in (4, 8):
         copy = scratch(X.shape, np.float32 if X.itemsize < 4 else np.float64)
-    elif X.dtype.isnative and X.flags.aligned:
+    elif X.dtype.isnative:
         return X
     else:
         copy = scratch(X.shape, X.dtype.newbyteorder("="))

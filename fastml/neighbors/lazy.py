@@ -9,6 +9,7 @@ import dask
 import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
+from dask.utils import funcname
 
 from fastml.backends.chunks import ThisProcess
 from fastml.backends.cluster import MERGED_AT_ONCE, Errand, Parcel
@@ -24,6 +25,8 @@ def answer_lazily(
     index: Any, question: Question, present: Callable[[Any], Sequence], X: Any, like: Features | None
 ) -> list[da.Array]:
     """The arrays of `present(answer)`, with a chunk for each of X's. `like` has the columns of X."""
+    if isinstance(index, Shards):
+        index.require_chunks()
     if like is None:
         batches, sizes = _own_batches(index, question)
     else:
@@ -88,8 +91,9 @@ def _held(value: Any) -> Delayed:
 
 
 def _later(task: Callable, *arguments: Any) -> Delayed:
-    name = f"fastml{dask.utils.funcname(task).replace('_', '-')}-{uuid4().hex}"
-    return dask.delayed(Errand(task, np.geterr()), name, traverse=False)(*arguments)
+    """Dask learns how long tasks take by the start of their names."""
+    name = f"fastml-{funcname(task).strip('_')}-{uuid4().hex}"
+    return dask.delayed(Errand(task, np.geterr()), traverse=False)(*arguments, dask_key_name=name)
 
 
 # In these tasks, None stands for an empty chunk of queries and for all that is made of it.

@@ -48,6 +48,16 @@ class Shards:
         size = max(1, int(min(MOST_BATCH_NEIGHBORS / question.k, MOST_BATCH_CELLS / self.cells_per_row)))
         return [slice(start, min(start + size, n_queries)) for start in range(0, n_queries, size)]
 
+    def require_chunks(self) -> None:
+        client = getattr(self.chunks.site, "client", None)
+        if client and (client.status != "running" or any(future.cancelled() for future in self.chunks)):
+            raise RuntimeError(
+                "This model's training rows were on a Dask cluster that has since been closed or restarted. "
+                "Fit it again."
+            )
+
     def _running_on(self, n_jobs: int | None) -> Chunks[Shard]:
-        is_here = isinstance(self.chunks.site, ThisProcess)
-        return replace(self.chunks, site=ThisProcess(count_threads(n_jobs))) if is_here else self.chunks
+        if isinstance(self.chunks.site, ThisProcess):
+            return replace(self.chunks, site=ThisProcess(count_threads(n_jobs)))
+        self.require_chunks()
+        return self.chunks

@@ -1,6 +1,7 @@
 """One query at a time, where making buffers and finding their types would outlast the search itself."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from functools import cached_property
 from math import inf
 from typing import Any
@@ -20,6 +21,7 @@ from fastml.neighbors.tree import Tree, build_tree
 
 DenseRoute = PlainScan | ScreenedScan | Tree
 MOST_COPIED_CELLS = 1 << 18
+PLAIN_DTYPES = frozenset(map(np.dtype, "?fd" + np.typecodes["AllInteger"]))
 
 
 class BoundSearch:
@@ -30,9 +32,10 @@ class BoundSearch:
         self.magnitude = bind(largest_magnitude, self.query[0])
         if isinstance(metric, Haversine):
             point = np.empty((1, metric.n_columns))
-            self.steps = [bind(locate, self.query, point), route.bind_search(metric, point, lists)]
+            place, search = bind(locate, self.query, point), route.bind_search(metric, point, lists)
+            self.run: Callable[[], Any] = lambda: (place(), search())
         else:
-            self.steps = [route.bind_search(metric, self.query, lists)]
+            self.run = route.bind_search(metric, self.query, lists)
         self.distances, self.rows = lists.distances[:, :k], lists.rows[:, :k]
 
 
@@ -59,7 +62,7 @@ class SingleSearches:
 
     def nearest(self, X: Any, k: Any) -> tuple[np.ndarray, np.ndarray] | None:
         """Takes anything. None for all but one plain row and a short list, and wherever an error is due."""
-        is_one_row = type(X) is ndarray and X.shape == self.shape and X.dtype.kind in "fiub"
+        is_one_row = type(X) is ndarray and X.shape == self.shape and X.dtype in PLAIN_DTYPES
         if not (is_one_row and type(k) is int and 0 < k <= self.most):
             return None
         idle = self.idle_by_k[k]
@@ -70,8 +73,7 @@ class SingleSearches:
         found = None
         search.query[...] = X
         if search.magnitude() <= self.largest:
-            for step in search.steps:
-                step()
+            search.run()
             if search.distances.item(-1) < inf:
                 found = search.distances.copy(), search.rows.copy()
         idle.append(search)

@@ -9,6 +9,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+from distributed import Client
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
@@ -164,7 +165,7 @@ def test_an_overflow_is_refused_only_among_the_merged_neighbours():
         model.kneighbors(X[:1], 3)
 
 
-def test_refusals(lattice, tmp_path):
+def test_refusals(lattice):
     X, y, queries = lattice
     with pytest.raises(ValueError, match="'precomputed' cannot be fitted on a Dask"):
         NearestNeighbors(metric="precomputed").fit(chunked(np.eye(9)))
@@ -184,6 +185,18 @@ def test_it_cannot_be_saved(site, lattice, tmp_path):
     for keep in [pickle.dumps, copy.deepcopy, lambda model: fastml.save(model, tmp_path / "model")]:
         with pytest.raises(TypeError, match="fitted on a Dask collection"):
             keep(model)
+
+
+@pytest.mark.parametrize("loss", ["closed", "cancelled"])
+def test_a_lost_cluster_is_named(cluster, lattice, loss):
+    X, _, queries = lattice
+    with Client(cluster.scheduler.address, set_as_default=False) as client:
+        with client.as_current():
+            model = NearestNeighbors().fit(chunked(X))
+        client.close() if loss == "closed" else client.cancel(model.index_.chunks.held)
+        for points in [queries, chunked(queries), None]:
+            with pytest.raises(RuntimeError, match="closed or restarted"):
+                model.kneighbors(points)
 
 
 def test_a_lost_worker_costs_only_time(cluster, lattice):
