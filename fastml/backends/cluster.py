@@ -1,8 +1,8 @@
 """Runs tasks on the workers of a Dask cluster. One that is lost with its worker is run again by Dask."""
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -14,7 +14,7 @@ import dask
 import numpy as np
 from dask.task_spec import Task, TaskRef
 from dask.utils import funcname
-from distributed import Client, Future
+from distributed import Client, Future, rejoin, secede
 
 from fastml.backends.blas import one_blas_thread
 from fastml.backends.chunks import Held
@@ -24,6 +24,8 @@ from fastml.backends.threads import threads_set_to
 Result = TypeVar("Result")
 
 MERGED_AT_ONCE = 16  # so neither a worker nor the client takes in more results than this
+
+_configuring = threading.Lock()  # Dask's settings are the whole process's
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,9 +96,9 @@ class Cluster:
     def fetch(self, held: Sequence[Held]) -> list[Any]:
         unawaited, self._unawaited.futures = self._unawaited.futures, WeakSet()
         try:
-            try:
-                return [parcel.value for parcel in self.client.gather(list(held))]
-            except Exception:  # that was the earliest error in time; find the earliest in the table
+            with _thread_given_up():
+                with suppress(Exception):  # the earliest error in time; next comes the earliest in the table
+                    return [parcel.value for parcel in self.client.gather(list(held))]
                 return [future.result().value for future in held]
         except KeyboardInterrupt:
             _drop(unawaited)
@@ -145,6 +147,18 @@ def _merge(merge: Callable, first: Result, *rest: Result) -> Result:
     return reduce(merge, rest, deepcopy(first)) if rest else first
 
 
-def _any_size_of_graph() -> AbstractContextManager:
+@contextmanager
+def _any_size_of_graph() -> Iterator[None]:
     """A model or a batch of queries may be large, and is in the graph on purpose."""
-    return dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"})
+    with _configuring, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
+        yield
+
+
+@contextmanager
+def _thread_given_up() -> Iterator[None]:
+    """A fit that is itself a worker's task must not hold the thread that its own tasks are waiting for."""
+    with ExitStack() as stack:
+        with suppress(ValueError, KeyError):  # this is no worker's thread, or it has been given up already
+            secede()
+            stack.callback(rejoin)
+        yield

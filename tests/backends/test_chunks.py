@@ -187,3 +187,11 @@ def test_an_interrupt_drops_the_tasks_that_wait_and_no_others(cluster, table, tm
     (tmp_path / "interrupted").touch()
     assert_array_equal(X.compute(), table[0])
     assert len(list(tmp_path.iterdir())) < 10
+
+
+def test_fits_that_fill_every_worker_still_get_their_own_tasks_run(cluster, table):
+    def count_rows(X):
+        return open_chunks(chunked(X), None, None, 2, None).rows.total(lambda X, *_: len(X))
+
+    fits = [cluster.submit(count_rows, table[0], workers=worker, pure=False) for worker in cluster.nthreads()]
+    assert [fit.result(timeout=60) for fit in fits] == [200, 200]
