@@ -64,6 +64,13 @@ class ThisProcess:
         return list(held)
 
 
+class InMemory(ThisProcess):
+    """For a job that is known to fit, or that puts its own arrays on disk: no task looks at the room left."""
+
+    def map(self, task: Callable[..., Any], calls: Sequence[tuple]) -> list[Held]:
+        return self.each(task, calls)
+
+
 @dataclass(frozen=True)
 class Chunks(Generic[Value]):
     """A task takes a chunk's value, then its item from each of `others`: more `Chunks`, or plain lists."""
