@@ -41,13 +41,12 @@ class TreeEstimator(Estimator):
     @lazy_on_chunks
     def apply(self, X: Any, check_input: bool = True) -> np.ndarray:
         """Return the node at which each row ends, as an array of shape (n_samples,)."""
-        table = self._read_rows(X)
-        return self.tree_.walk(table, self.n_jobs)
+        return self._reach(X)
 
     def decision_path(self, X: Any, check_input: bool = True) -> sparse.csr_matrix:
         """Return a CSR matrix of shape (n_samples, n_nodes), with a 1 where a row passes through a node."""
-        table = self._read_rows(X)
-        return self.tree_.paths_to(self.tree_.walk(table, self.n_jobs))
+        reached = self._reach(X)
+        return self.tree_.paths_to(reached)
 
     def get_depth(self) -> int:
         """Return the number of tests on the longest path."""
@@ -69,6 +68,10 @@ class TreeEstimator(Estimator):
         self._require_fitted()
         return read_rows(X, self.categories_, self._check_columns)
 
+    def _reach(self, X: Any) -> np.ndarray:
+        table = self._read_rows(X)
+        return self.tree_.walk(table, self.n_jobs)
+
     def _adopt_tree(self, table: Table, tree: Tree, **fitted: Any) -> Any:
         fitted |= {"tree_": tree, "categories_": table.categories, "n_outputs_": tree.n_outputs}
         fitted["is_categorical_"] = None if table.categories is None else table.n_levels > 0
@@ -87,7 +90,7 @@ class TreeClassifier(ClassifierMixin, TreeEstimator):
     @lazy_on_chunks
     def predict(self, X: Any, check_input: bool = True) -> np.ndarray:
         """Return each row's most probable class, the first of equals; a column an output if several."""
-        reached = self.apply(X)
+        reached = self._reach(X)
         if self.n_outputs_ == 1:
             return self.classes_.take(self.tree_.majority[0].take(reached))
         pairs = zip(self.classes_, self.tree_.majority, strict=True)

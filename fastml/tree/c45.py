@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml.kernels.tree.structure import subtree_sums
-from fastml.kernels.tree.walk import CASE, ErrorPruner
+from fastml.kernels.tree.structure import find_ends, subtree_sums
+from fastml.kernels.tree.walk import CASE, ErrorPruner, Walker
 from fastml.parameters import BOOLEAN, N_JOBS, integer, number
 from fastml.queries import lazy_on_chunks
 from fastml.tree.base import CATEGORICAL_FEATURES, TreeClassifier, read_labels
@@ -111,10 +111,9 @@ class C45Classifier(TreeClassifier):
             sample, fitted = read_labels(table, y, sample_weight, None, several=False)
         sample = _as_cases(sample)
         limits = Limits(table.n_columns, min_weight_leaf=self.min_samples_leaf, multiway=True)
-        nodes = _collapse(grow(sample, Plan("c4.5", limits, self.n_jobs)))
-        nodes = nodes._replace(threshold=_seen_thresholds(nodes, sample))
-        if self.pruning:
-            nodes = self._prune(nodes, sample)
+        nodes = grow(sample, Plan("c4.5", limits, self.n_jobs))
+        nodes, is_leaf = nodes._replace(threshold=_seen_thresholds(nodes, sample)), _saves_no_errors(nodes)
+        nodes = self._prune(nodes, is_leaf, sample) if self.pruning else cut_below(nodes, is_leaf)
         return self._adopt_tree(table, Tree(nodes, table.n_columns, sample.n_classes), **fitted)
 
     @lazy_on_chunks
@@ -124,29 +123,31 @@ class C45Classifier(TreeClassifier):
         tree = self.tree_
         reached = tree.walk(table, self.n_jobs)
         winners = tree.majority[0].take(reached)
-        stopped = np.flatnonzero(tree.nodes.column.take(reached) != NONE)  # several leaves may answer these
+        stopped = (tree.nodes.column.take(reached) != NONE).nonzero()[0]  # several leaves may answer these
         step = SHARES_AT_ONCE // (tree.n_slots + table.n_columns) + 1
         for start in range(0, len(stopped), step):
             rows = stopped[start : start + step]
             winners[rows] = tree.shares(Table(table.values[rows]), self.n_jobs).argmax(axis=1)
         return self.classes_.take(winners)
 
-    def _prune(self, nodes: Nodes, sample: Sample) -> Nodes:
+    def _prune(self, nodes: Nodes, is_leaf: np.ndarray, sample: Sample) -> Nodes:
         table = sample.table
         cases = np.empty(table.n_rows, CASE)
         cases["row"], cases["label"] = np.arange(table.n_rows), sample.targets[:, 0]
         cases["weight"] = 1 if sample.weights is None else sample.weights
         if sample.weights is not None:
             cases = cases[sample.weights > 0]
-        walker = Tree(nodes, table.n_columns, sample.n_classes).walker
-        is_leaf = nodes.column == NONE
+        walker = Walker(nodes, find_ends(nodes.parent), table.n_columns)
         n_classes, most_levels = sample.n_classes[0], table.n_levels.max()
         pruner = ErrorPruner(walker, table.kernel_rows(), cases, is_leaf, n_classes, most_levels)
         pruner.prune(self.confidence, -NormalDist().inv_cdf(self.confidence), self.subtree_raising)
         records = Records(*pruner.take_records())
         origins = records.tests["row_below"]  # here, the node of the grown tree that had the test
         return assemble(
-            records, np.column_stack([nodes.threshold, nodes.gap])[origins], table.cells, fractional=True
+            records,
+            np.array([nodes.threshold, *nodes.gap.T]).take(origins, axis=1),
+            table.cells,
+            fractional=True,
         )
 
 
@@ -158,20 +159,19 @@ def _as_cases(sample: Sample) -> Sample:
     return sample._replace(weights=sample.weights / min(mean, 1))
 
 
-def _collapse(nodes: Nodes) -> Nodes:
-    """Remove the subtrees that make no fewer training errors than a leaf would."""
+def _saves_no_errors(nodes: Nodes) -> np.ndarray:
+    """Mark the subtrees that make no fewer training errors than a leaf would."""
     errors = nodes.weight * (1 - np.maximum.reduceat(nodes.value, nodes.value_bounds[:-1]))
     errors_below = subtree_sums(nodes.parent, errors * (nodes.column == NONE))
-    return cut_below(nodes, errors_below >= errors - LEAST_IMPROVEMENT)
+    return errors_below >= errors - LEAST_IMPROVEMENT
 
 
 def _seen_thresholds(nodes: Nodes, sample: Sample) -> np.ndarray:
     """Lower each midpoint to the greatest value that any training row has at or below it."""
-    thresholds, is_numeric = nodes.threshold.copy(), ~np.isnan(nodes.threshold)
+    thresholds, columns = nodes.threshold.copy(), np.where(np.isnan(nodes.threshold), NONE, nodes.column)
     rows = slice(None) if sample.weights is None else sample.weights > 0
-    tested = np.unique(nodes.column[is_numeric])
+    tested = np.bincount(columns + 1)[1:].nonzero()[0].tolist()
     for column, cells in zip(tested, sample.table.each_column(tested), strict=True):
-        values = np.sort(cells[rows]).astype(np.float64)
-        tests = is_numeric & (nodes.column == column)
+        values, tests = np.sort(cells[rows]).astype(np.float64), columns == column
         thresholds[tests] = values[values.searchsorted(thresholds[tests], "right") - 1]
     return thresholds

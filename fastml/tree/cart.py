@@ -2,6 +2,7 @@
 
 import copy
 import math
+import threading
 from collections.abc import Iterator
 from numbers import Integral
 from typing import Any, Self
@@ -35,6 +36,23 @@ def _fraction(ends: str) -> Rule:
 
 def _gives_splits(value: Any) -> bool:
     return not isinstance(value, str) and (hasattr(value, "split") or np.iterable(value))
+
+
+class _Generators(threading.local):
+    """Making a RandomState takes half as long as a small fit, and seeding one again a tenth of that."""
+
+    def __init__(self) -> None:
+        self.spare = np.random.RandomState()
+
+
+_generators = _Generators()
+
+
+def _draw_seed(random_state: Any) -> int:
+    if isinstance(random_state, Integral):
+        _generators.spare.seed(int(random_state))
+        random_state = _generators.spare
+    return int(check_random_state(random_state).randint(2**31 - 1))
 
 
 BIN_COUNT = Rule(
@@ -243,7 +261,7 @@ class CartEstimator(TreeEstimator):
             random=self.splitter == "random",
         )
         is_random = limits.random or limits.max_features < n_columns
-        seed = int(check_random_state(self.random_state).randint(2**31 - 1)) if is_random else 0
+        seed = _draw_seed(self.random_state) if is_random else 0
         criterion = SYNONYMS.get(self.criterion, self.criterion)
         plan = Plan(criterion, limits, self.n_jobs, self.max_leaf_nodes, self._directions(sample), seed)
         if isinstance(sample, Sample):

@@ -6,6 +6,7 @@ import itertools
 import math
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -47,14 +48,14 @@ def grow(sample: Sample, plan: Plan) -> Nodes:
     with must_be_held():
         writers, common_values = _grow_records(sample, plan)
     records = Records(*join_records(writers))
-    columns = records.tests["column"]
-    below, above = (
-        np.where(rows == COMMON, common_values[columns], table.cells(np.maximum(rows, 0), columns))
-        for rows in (records.tests["row_below"], records.tests["row_above"])
+    columns, rows = (
+        records.tests["column"],
+        np.array([records.tests["row_below"], records.tests["row_above"]]),
     )
+    gaps = np.where(rows == COMMON, common_values[columns], table.cells(np.maximum(rows, 0), columns))
     shares = _draw_shares(records, plan.seed) if plan.limits.random else 0.5
-    cuts = place_thresholds(records.tests, below, above, shares)
-    del columns, below, above
+    cuts = place_thresholds(records.tests, gaps[0], gaps[1], shares)
+    del columns, rows, gaps
     return build_nodes(records, cuts, table.cells, plan, sample.n_classes)
 
 
@@ -121,6 +122,10 @@ def split_best_first(
             nodes = split(best)
 
 
+def _grow_best_first_alone(roots: list[OpenNode], max_leaves: int, grower: Grower) -> None:
+    split_best_first(roots, max_leaves, grower.search_alone, grower.split_alone)
+
+
 class Schedule:
     """Decides which thread takes which step. No such decision changes the tree."""
 
@@ -136,8 +141,10 @@ class Schedule:
         roots = self.crew.do(Grower.plant, rows, stem)
         if self.max_leaves is None:
             self._grow_fully(roots)
-        else:
+        elif any(self._is_shared(root, WORTH_SHARING) for root in roots):
             split_best_first(roots, self.max_leaves, self._search, lambda node: self._split([node]))
+        else:
+            self.crew.do(partial(_grow_best_first_alone, roots, self.max_leaves))
 
     def _grow_fully(self, nodes: list[OpenNode]) -> None:
         while nodes:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml.kernels.tree.growth import NO_VALUE
-from fastml.kernels.tree.structure import preorder
+from fastml.kernels.tree.structure import order_nodes, order_tests, order_values, preorder
 
 NONE = -1
 Cells = Callable[[np.ndarray, np.ndarray], np.ndarray]  # the values that records stand for, in these columns
@@ -52,7 +52,7 @@ class Records:
 def to_bounds(counts: np.ndarray) -> np.ndarray:
     """Zero, then the running totals."""
     bounds = np.zeros(len(counts) + 1, np.int64)
-    np.cumsum(counts, out=bounds[1:])
+    np.add.accumulate(counts, dtype=np.int64, out=bounds[1:])
     return bounds
 
 
@@ -70,13 +70,13 @@ def point_between(below: np.ndarray, above: np.ndarray, shares: float | np.ndarr
 def place_thresholds(
     tests: np.ndarray, below: np.ndarray, above: np.ndarray, shares: float | np.ndarray
 ) -> np.ndarray:
-    """A row for each test: a threshold between the values on either side of its cut, and those values."""
+    """Three rows: thresholds between the values on either side of each test's cut, and those values."""
     between = np.where(tests["row_above"] == NO_VALUE, np.inf, point_between(below, above, shares))
-    return np.array([between, below, above]).T
+    return np.array([between, below, above])
 
 
 def assemble(records: Records, cuts: np.ndarray, cells: Cells, fractional: bool) -> Nodes:
-    """Put the records in preorder. `cuts` has each test's threshold, then its gap.
+    """Put the records in preorder. `cuts` is as `place_thresholds` gives it.
 
     What training did not settle goes to the heaviest child, the last of equals; in a `fractional` tree,
     a missing value goes to all children and an unseen category to none.
@@ -84,58 +84,21 @@ def assemble(records: Records, cuts: np.ndarray, cells: Cells, fractional: bool)
     The records outweigh the tree, so each kind is deleted as soon as it has been read.
     """
     order, number, parent, children, first_child, heaviest = preorder(records.nodes)
-    tested = number[records.tests["node"]]
-    first_child = first_child[tested]
     fallback = np.full(len(order), NONE, np.int32) if fractional else heaviest
-    del number
-
-    fields = "depth", "size", "weight", "impurity"
-    depth, n_rows, weight, impurity = (records.nodes[field][order] for field in fields)
-    n_values = records.nodes["n_values"].copy()
+    summaries, starts = order_nodes(records.nodes, order)
     del records.nodes
-    value_bounds, value_slot, value = _order_values(records.values, n_values, order)
-    del records.values, n_values, order
+    values = order_values(records.values, starts, order)
+    del records.values, starts, order
 
-    def spread(values: np.ndarray, elsewhere: float, dtype: type = np.int32) -> np.ndarray:
-        """From one value for each test to one for each node."""
-        result: np.ndarray = np.full((len(parent), *values.shape[1:]), elsewhere, dtype)
-        result[tested] = values
-        return result
-
-    tests, routes, n_routes = records.tests, records.routes, records.tests["n_routes"]
-    is_learnt = tests["missing_branch"] >= 0
-    missing_child = fallback.copy()
-    missing_child[tested[is_learnt]] = children[(first_child + tests["missing_branch"])[is_learnt]]
-    levels = cells(routes["row"], tests["column"].repeat(n_routes)).astype(np.int32)
-    by_level = np.argsort(tested.repeat(n_routes).astype(np.int64) << 32 | levels)
-    return Nodes(
-        parent,
-        depth,
-        n_rows,
-        weight,
-        impurity,
-        column=spread(tests["column"], NONE),
-        threshold=spread(np.where(n_routes > 0, np.nan, cuts[:, 0]), np.nan, np.float64),
-        gap=spread(cuts[:, 1:], np.nan, np.float64),
-        saw_missing=spread(is_learnt, False, bool),
-        missing_child=missing_child,
-        unseen_child=fallback,
-        route_bounds=to_bounds(spread(n_routes, 0)),
-        route_level=levels[by_level],
-        route_child=children[first_child.repeat(n_routes) + routes["branch"]][by_level],
-        value_bounds=value_bounds,
-        value_slot=value_slot,
-        value=value,
-    )
-
-
-def _order_values(values: np.ndarray, n_values: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The bounds, slots and values in preorder, given how many values each record of a node has."""
-    counts = n_values[order]
-    bounds = to_bounds(counts)
-    entries = (to_bounds(n_values)[order] - bounds[:-1]).repeat(counts)
-    entries += np.arange(len(entries))
-    return bounds, values["slot"][entries], values["value"][entries]
+    tests, routes = records.tests, records.routes
+    *of_tests, route_bounds = order_tests(tests, cuts, number, children, first_child, fallback)
+    levels = route_child = np.empty(0, np.int32)
+    if len(routes):
+        owner = number[tests["node"]].repeat(tests["n_routes"])
+        levels = cells(routes["row"], tests["column"].repeat(tests["n_routes"])).astype(np.int32)
+        by_level = np.argsort(owner.astype(np.int64) << 32 | levels)
+        levels, route_child = levels[by_level], children[first_child[owner] + routes["branch"]][by_level]
+    return Nodes._make([parent, *summaries, *of_tests, fallback, route_bounds, levels, route_child, *values])
 
 
 def cut_at(nodes: Nodes, kept: np.ndarray, is_leaf: np.ndarray) -> Nodes:

@@ -91,7 +91,7 @@ class DecisionTreeRegressor(RegressorMixin, CartEstimator):
     @lazy_on_chunks
     def predict(self, X: Any, check_input: bool = True) -> np.ndarray:
         """Return each row's prediction, with shape (n_samples,) or (n_samples, n_outputs)."""
-        reached, values = self.apply(X), self.tree_.nodes.value
+        reached, values = self._reach(X), self.tree_.nodes.value
         return values.take(reached) if self.n_outputs_ == 1 else values.reshape(-1, self.n_outputs_)[reached]
 
     def _read_sample(self, table: Table, y: Any, sample_weight: Any) -> tuple[Sample, dict[str, Any]]:

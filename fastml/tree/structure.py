@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml.backends.threads import count_threads, run_each
-from fastml.kernels.tree.structure import list_paths, subtree_sums
+from fastml.kernels.tree.structure import find_ends, list_paths
 from fastml.kernels.tree.walk import Walker
 from fastml.tree.nodes import NONE, Nodes, owners, to_bounds
 from fastml.tree.tables import Table, read_rows
@@ -19,6 +19,7 @@ UNDEFINED = -2  # scikit-learn's feature and threshold at a leaf
 BLOCK_CELLS = 1 << 19
 SPARSE_BLOCK_CELLS = 1 << 17  # paths are far longer there
 BLOCK_ROWS = 1 << 13
+FEW_ROWS = 128  # are one block, however wide
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:
@@ -29,6 +30,16 @@ def _read_only(array: np.ndarray) -> np.ndarray:
 def _derived(compute: Callable[["Tree"], np.ndarray]) -> Any:
     """An array made on first use."""
     return cached_property(lambda tree: _read_only(compute(tree)))
+
+
+def _walk_block(
+    walker: Walker, table: Table, span: slice, reached: np.ndarray, totals: np.ndarray | None
+) -> None:
+    rows = table.kernel_rows(span)
+    if not walker.apply(rows, reached):
+        table.require_finite(allow_nan=True)
+    if totals is not None:
+        walker.add_values(rows, reached, totals)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -128,11 +139,7 @@ class Tree:
     def walker(self) -> Walker:
         return Walker(self.nodes, self.ends, self.n_features)
 
-    @_derived
-    def ends(self) -> np.ndarray:
-        """For each node, the one after the last below it."""
-        sizes = subtree_sums(self.nodes.parent, np.ones(self.node_count))
-        return (np.arange(self.node_count) + sizes).astype(np.int32)
+    ends = _derived(lambda tree: find_ends(tree.nodes.parent))
 
     def _at_tests(self, values: np.ndarray, at_leaves: int) -> np.ndarray:
         return np.where(self.nodes.column == NONE, at_leaves, values)
@@ -180,18 +187,19 @@ class Tree:
         self._check_width(table.n_columns, table.names)  # the kernel trusts it
         walker, n_rows = self.walker, table.n_rows
         reached = np.empty(n_rows, np.int64)
+        if n_rows <= FEW_ROWS:
+            _walk_block(walker, table, slice(None), reached, totals)
+            return reached
         block_cells = SPARSE_BLOCK_CELLS if table.is_sparse else BLOCK_CELLS
         step = min(BLOCK_ROWS, int(block_cells / table.cells_per_row) + 1)
-
-        def walk_block(start: int) -> None:
-            span = slice(start, start + step)
-            rows = table.kernel_rows(span)
-            if not walker.apply(rows, reached[span]):
-                table.require_finite(allow_nan=True)
-            if totals is not None:
-                walker.add_values(rows, reached[span], totals[span])
-
-        run_each(walk_block, range(0, n_rows, step), count_threads(n_jobs) if n_rows > step else 1)
+        spans = [slice(start, start + step) for start in range(0, n_rows, step)]
+        run_each(
+            lambda span: _walk_block(
+                walker, table, span, reached[span], None if totals is None else totals[span]
+            ),
+            spans,
+            count_threads(n_jobs) if n_rows > step else 1,
+        )
         return reached
 
     def shares(self, table: Table, n_jobs: int | None) -> np.ndarray:

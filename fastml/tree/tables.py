@@ -13,6 +13,7 @@ from scipy import sparse
 from fastml.inputs import Features, is_chunked, read_features
 from fastml.inputs.frames import as_frame, column_names, column_numbers
 from fastml.inputs.targets import is_missing
+from fastml.kernels.tree.walk import read_cells
 from fastml.tree.categories import Column, encode, holds_words, name_of, recode, select_columns
 
 ROWS_WORTH_A_COPY = 1 << 14  # a frame this short is copied whole sooner than it is taken apart
@@ -97,11 +98,20 @@ class Table(Features):
         """Those columns as dense vectors, one at a time."""
         values = self.values.tocsc() if self.is_sparse else self.values
         for position in positions:
-            column = values[:, position : position + 1]
-            yield (column.toarray() if self.is_sparse else column)[:, 0]
+            if self.is_sparse:
+                column, stored = np.zeros(self.n_rows), slice(*values.indptr[position : position + 2])
+                column[values.indices[stored]] = values.data[stored]
+                yield column
+            else:
+                yield values[:, position : position + 1][:, 0]
 
     def cells(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        return np.asarray(self.values[rows, columns], np.float64) if len(rows) else np.empty(0)
+        """The values at these rows, in the column that goes with each place along their last axis."""
+        if not self.is_sparse:
+            return np.asarray(self.values[rows, columns], np.float64)
+        return read_cells(
+            self.kernel_rows(), np.ascontiguousarray(rows, np.int32), np.ascontiguousarray(columns, np.int32)
+        )
 
     def kernel_rows(self, rows: slice = slice(None)) -> Any:
         """Those rows in the form that the walk reads."""
@@ -137,6 +147,9 @@ def read_table(X: Any, categorical_features: Any) -> Table:
 
 def read_rows(X: Any, categories: Categories | None, check: Callable[[int, Any], None]) -> Table:
     """Read rows for a fitted tree, matching categories by value. `check` is given the width and names."""
+    if type(X) is np.ndarray and categories is None and X.ndim == 2 and X.size and X.dtype.kind == "f":
+        check(X.shape[1], None)  # the commonest case, in the fewest steps
+        return Table(X)
     is_small_frame = type(X) is not np.ndarray and is_into_dataframe(X) and len(X) <= ROWS_WORTH_A_COPY
     has_categories = categories is not None
     columns, names = ([], None) if is_small_frame and not has_categories else _split(X, has_categories)

@@ -51,15 +51,16 @@ cdef inline int64_t find(
 
 
 cdef inline bint any_infinite(const real* values, Py_ssize_t count) noexcept nogil:
+    """Looks at 32-bit words, as baseline vector code can. A float64's low word may give a false alarm."""
+    cdef const uint32_t* words = <const uint32_t*>values
+    cdef uint32_t infinity = 0xFF000000u if real is float else 0xFFE00000u, hits = 0  # without the sign
     cdef Py_ssize_t i
-    cdef real found = 0, infinity = INFINITY
-    cdef int32_t hits = 0
-    for i in range(count):  # the two forms that compilers turn into baseline vector code
-        if real is float:
-            hits |= fabsf(values[i]) == infinity
-        else:
-            found = 1 if fabs(values[i]) == infinity else found
-    return hits or found
+    for i in range(count if real is float else 2 * count):
+        hits |= 0 - <uint32_t>(words[i] << 1 == infinity)
+    for i in range(count if hits else 0):
+        if fabs(values[i]) == INFINITY:
+            return True
+    return False
 
 
 cdef inline bint has_infinity(const Cells* cells, Py_ssize_t first, Py_ssize_t count) noexcept nogil:

@@ -147,6 +147,21 @@ cdef class Grower:
             self.stack.used = 0
         return left_open
 
+    def search_alone(self, list parents):
+        """`search` and `choose`, for each of these."""
+        cdef OpenNode parent
+        for parent in parents:
+            with nogil:
+                self.search_spans(&parent.node, 0, parent.node.n_spans)
+        return [self.choose(parent) for parent in parents]
+
+    def split_alone(self, OpenNode parent):
+        """`divide`, `partition` and `finish`."""
+        with nogil:
+            if self.make_children(&parent.node):
+                self.divide_spans(&parent.node, 0, parent.node.n_spans)
+        return self.finish(parent)
+
     def search(self, OpenNode parent, int32_t first, int32_t last):
         with nogil:
             self.search_spans(&parent.node, first, last)

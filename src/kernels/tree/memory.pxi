@@ -2,7 +2,7 @@
 
 cimport cython
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
-from libc.math cimport INFINITY, NAN, ceil, fabs, fabsf, frexp, ldexp, log, log2, pow, rint, sqrt
+from libc.math cimport INFINITY, NAN, ceil, fabs, frexp, ldexp, log, log2, pow, rint, sqrt
 from libc.stdint cimport INT32_MAX, int8_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport free, qsort, realloc
 from libc.string cimport memcpy, memmove, memset

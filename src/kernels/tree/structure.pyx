@@ -48,6 +48,89 @@ def preorder(records):
     return results
 
 
+def order_nodes(records, order):
+    """The depth, rows, weight and impurity of each node; and by record, where its values start."""
+    cdef const NodeRecord* record = <NodeRecord*>address(records, sizeof(NodeRecord))
+    cdef const int32_t* position = <int32_t*>address(order, 4)
+    cdef Py_ssize_t n_nodes = len(order), i
+    results = [np.empty(n_nodes, dtype) for dtype in (np.int32, np.int32, np.float64, np.float64)]
+    starts = np.zeros(n_nodes + 1, np.int64)
+    cdef int32_t* depth = <int32_t*>address(results[0], 4)
+    cdef int32_t* size = <int32_t*>address(results[1], 4)
+    cdef double* weight = <double*>address(results[2], 8)
+    cdef double* impurity = <double*>address(results[3], 8)
+    cdef int64_t* start = <int64_t*>address(starts, 8)
+    for i in range(n_nodes):
+        depth[i], size[i] = record[position[i]].depth, record[position[i]].size
+        weight[i], impurity[i] = record[position[i]].weight, record[position[i]].impurity
+        start[i + 1] = start[i] + record[i].n_values
+    return results, starts
+
+
+def order_values(records, starts, order):
+    """The bounds of each node's values, their slots, and the values."""
+    cdef const ValueRecord* record = <ValueRecord*>address(records, sizeof(ValueRecord))
+    cdef const int64_t* start = <int64_t*>address(starts, 8)
+    cdef const int32_t* position = <int32_t*>address(order, 4)
+    results = np.zeros(len(starts), np.int64), np.empty(len(records), np.int32), np.empty(len(records))
+    cdef int64_t* bounds = <int64_t*>address(results[0], 8)
+    cdef int32_t* slots = <int32_t*>address(results[1], 4)
+    cdef double* values = <double*>address(results[2], 8)
+    cdef Py_ssize_t node, entry, end = 0
+    for node in range(len(order)):
+        for entry in range(start[position[node]], start[position[node] + 1]):
+            slots[end], values[end] = record[entry].slot, record[entry].value
+            end += 1
+        bounds[node + 1] = end
+    return results
+
+
+def order_tests(records, cuts, number, children, first_child, fallback):
+    """Each node's column, threshold, gap, whether it saw missing values, their child, and its routes' bounds.
+
+    `cuts` has a row each for the tests' thresholds and the two ends of their gaps.
+    """
+    cdef const TestRecord* test = <TestRecord*>address(records, sizeof(TestRecord))
+    cdef const double* cut = <double*>address(cuts, 8)
+    cdef const int32_t* node_of = <int32_t*>address(number, 4)
+    cdef const int32_t* child = <int32_t*>address(children, 4)
+    cdef const int32_t* first = <int32_t*>address(first_child, 4)
+    cdef Py_ssize_t n_nodes = len(number), n_tests = len(records), i, node
+    results = [np.empty(n_nodes, np.int32), np.empty(n_nodes), np.empty((n_nodes, 2))]
+    results += [np.zeros(n_nodes, bool), fallback.copy(), np.zeros(n_nodes + 1, np.int64)]
+    cdef int32_t* column = <int32_t*>address(results[0], 4)
+    cdef double* threshold = <double*>address(results[1], 8)
+    cdef double* gap = <double*>address(results[2], 8)
+    cdef uint8_t* saw_missing = <uint8_t*>address(results[3], 1)
+    cdef int32_t* missing_child = <int32_t*>address(results[4], 4)
+    cdef int64_t* route_bounds = <int64_t*>address(results[5], 8)
+    for node in range(n_nodes):
+        column[node], threshold[node], gap[2 * node], gap[2 * node + 1] = -1, NAN, NAN, NAN
+    for i in range(n_tests):
+        node = node_of[test[i].node]
+        column[node], route_bounds[node + 1] = test[i].column, test[i].n_routes
+        if not test[i].n_routes:
+            threshold[node], gap[2 * node], gap[2 * node + 1] = cut[i], cut[n_tests + i], cut[2 * n_tests + i]
+        if test[i].missing_branch >= 0:
+            saw_missing[node], missing_child[node] = True, child[first[node] + test[i].missing_branch]
+    for node in range(n_nodes):
+        route_bounds[node + 1] += route_bounds[node]
+    return results
+
+
+def find_ends(parent):
+    """For each node, the one after the last below it."""
+    ends = np.zeros(len(parent), np.int32)
+    cdef const int32_t* above = <int32_t*>address(parent, 4)
+    cdef int32_t* end = <int32_t*>address(ends, 4)
+    cdef Py_ssize_t node
+    for node in range(len(parent) - 1, -1, -1):
+        end[node] = max(end[node], node + 1)
+        if node:
+            end[above[node]] = max(end[above[node]], end[node])
+    return ends
+
+
 def subtree_sums(parent, values):
     """For each node, the sum of `values` over it and all below it."""
     sums = np.array(values, np.float64)

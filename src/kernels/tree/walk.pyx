@@ -47,14 +47,9 @@ cdef class Walker:
     cdef Py_ssize_t n_columns
 
     def __init__(self, nodes, ends, n_columns):
-        steps = np.empty(len(ends), [("threshold", "f8"), ("column", "i4"), ("right", "i4")])
-        is_leaf = nodes.column < 0
-        steps["threshold"] = np.where(is_leaf, -np.inf, nodes.threshold)
-        steps["column"] = np.maximum(nodes.column, 0)
-        steps["right"] = np.where(is_leaf, np.arange(len(ends)), np.roll(ends, -1))
+        steps = np.empty((len(ends), sizeof(Step)), np.uint8)
         self.arrays, self.n_columns = (nodes, ends, steps), n_columns
-        self.has_dead_ends = (nodes.missing_child[~is_leaf] == NOWHERE).any()
-        self.steps, self.ends = <Step*>address(steps, sizeof(Step)), <int32_t*>address(ends, 4)
+        self.steps, self.ends = <Step*>address(steps, 1), <int32_t*>address(ends, 4)
         self.missing_child = <int32_t*>address(nodes.missing_child, 4)
         self.unseen_child = <int32_t*>address(nodes.unseen_child, 4)
         self.route_bounds = <int64_t*>address(nodes.route_bounds, 8)
@@ -63,6 +58,15 @@ cdef class Walker:
         self.value_bounds = <int64_t*>address(nodes.value_bounds, 8)
         self.value_slot = <int32_t*>address(nodes.value_slot, 4)
         self.values, self.weights = <double*>address(nodes.value, 8), <double*>address(nodes.weight, 8)
+
+        cdef const int32_t* columns = <int32_t*>address(nodes.column, 4)
+        cdef const double* thresholds = <double*>address(nodes.threshold, 8)
+        cdef int32_t node
+        for node in range(len(ends)):
+            self.steps[node] = Step(-INFINITY, 0, node)
+            if columns[node] >= 0:
+                self.steps[node] = Step(thresholds[node], columns[node], self.ends[node + 1])
+                self.has_dead_ends |= self.missing_child[node] == NOWHERE
 
     def apply(self, rows, reached):
         """Write the node at which each row ends. Returns False if a cell is infinite."""
@@ -237,6 +241,19 @@ cdef void walk_dense(
             rows[flying], numbers[flying], nodes[flying] = rows[i], numbers[i], node
             flying += flying_on
         count = flying
+
+
+def read_cells(table, rows, columns):
+    """The cells at these rows, which run through `columns` again and again."""
+    cdef Cells cells = as_cells(table)
+    found = np.empty(rows.shape)
+    cdef const int32_t* row = <int32_t*>address(rows, 4)
+    cdef const int32_t* column = <int32_t*>address(columns, 4)
+    cdef double* value = <double*>address(found, 8)
+    cdef Py_ssize_t i, n_columns = len(columns)
+    for i in range(found.size):
+        value[i] = read_cell(&cells, row[i], column[i % n_columns])
+    return found
 
 
 include "groups.pxi"
