@@ -5,11 +5,13 @@ include "cells.pxi"
 include "records.pxi"
 
 cdef extern from "<math.h>" nogil:
+    bint isgreater(double, double)  # unlike >, it can share one comparison with the next
     bint isunordered(double, double)
 
 cdef enum:
     ROWS_IN_FLIGHT = 256  # their steps are independent, so the processor overlaps the loads
-    STEPS_A_ROUND = 4  # between looks for rows that have landed
+    STEPS_A_ROUND = 3  # between looks for rows that have landed
+    LONGEST_ROUND = 24
     FEWEST_IN_FLIGHT = 4
     CACHE_LINE = 64
     ROWS_WITH_THE_GIL = 16  # letting go of it would take longer than these do
@@ -44,6 +46,7 @@ cdef class Walker:
     cdef const double* values
     cdef const double* weights
     cdef bint has_dead_ends  # tests at which a row can stop
+    cdef int32_t first_round  # the steps that a training row took, on average
     cdef Py_ssize_t n_columns
 
     def __init__(self, nodes, ends, n_columns):
@@ -62,11 +65,14 @@ cdef class Walker:
         cdef const int32_t* columns = <int32_t*>address(nodes.column, 4)
         cdef const double* thresholds = <double*>address(nodes.threshold, 8)
         cdef int32_t node
+        cdef double steps_taken = 0.5
         for node in range(len(ends)):
             self.steps[node] = Step(-INFINITY, 0, node)
             if columns[node] >= 0:
                 self.steps[node] = Step(thresholds[node], columns[node], self.ends[node + 1])
                 self.has_dead_ends |= self.missing_child[node] == NOWHERE
+                steps_taken += self.weights[node] / self.weights[0]
+        self.first_round = <int32_t>steps_taken if 0 < steps_taken < LONGEST_ROUND else LONGEST_ROUND
 
     def apply(self, rows, reached):
         """Write the node at which each row ends. Returns False if a cell is infinite."""
@@ -209,19 +215,19 @@ cdef void walk_dense(
     cdef Py_ssize_t column_stride = cells.column_stride // <Py_ssize_t>sizeof(real)
     cdef const char* coming = <const char*>(values + count * row_stride)
     cdef const char* coming_end = coming + (count * cells.row_stride if column_stride == 1 else 0)
-    cdef int32_t node, child, right
+    cdef int32_t node, child, right, n_steps = walker.first_round
     cdef double value
     cdef bint flying_on
     for i in range(count):
         rows[i], numbers[i], nodes[i] = values + i * row_stride, i, 0
     while count:
-        for _ in range(STEPS_A_ROUND):
+        for _ in range(n_steps):
             for i in range(count):
                 node = nodes[i]
                 step = steps + node
                 value = rows[i][step.column * column_stride]
                 child, right = node + 1, step.right
-                child = right if value > step.threshold else child
+                child = right if isgreater(value, step.threshold) else child
                 if isunordered(value, step.threshold):
                     child = walker.child_for(node, value)
                     child = node if child == NOWHERE else child
@@ -240,7 +246,7 @@ cdef void walk_dense(
             reached[numbers[i]] = node
             rows[flying], numbers[flying], nodes[flying] = rows[i], numbers[i], node
             flying += flying_on
-        count = flying
+        count, n_steps = flying, STEPS_A_ROUND
 
 
 def read_cells(table, rows, columns):
