@@ -1,5 +1,6 @@
 """Build the Cython kernels, and install src/kernels as fastml.kernels."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -9,7 +10,10 @@ from setuptools import Extension, find_packages, setup
 KERNELS = Path("src/kernels")
 # Without contraction, a split's cost rounds alike on every processor.
 FLAGS = [] if sys.platform == "win32" else ["-O3", "-g0", "-funroll-loops", "-ffp-contract=off"]
-DIRECTIVES = {"boundscheck": False, "wraparound": False, "cdivision": True, "initializedcheck": False}
+IS_CHECKED = os.environ.get("FASTML_BOUNDSCHECK") == "1"
+CHECKS = dict.fromkeys(["boundscheck", "initializedcheck", "nonecheck"], IS_CHECKED)
+DIRECTIVES = {**CHECKS, "wraparound": False, "cdivision": True}
+BUILD = "build/checked" if IS_CHECKED else "build"  # Cython does not notice a change of directives
 
 
 def module_name(source: Path) -> str:
@@ -30,5 +34,5 @@ setup(
     package_dir={"fastml": "fastml", "fastml.kernels": KERNELS.as_posix()},
     package_data={"": ["py.typed", "*.pyi"]},
     include_package_data=False,
-    ext_modules=cythonize(extensions, build_dir="build", compiler_directives=DIRECTIVES),
+    ext_modules=cythonize(extensions, build_dir=BUILD, compiler_directives=DIRECTIVES),
 )

@@ -28,6 +28,7 @@ CASES = {
     "regression, depth 12": Case(DecisionTreeRegressor(max_depth=12), 4),
     "regression, a leaf for each row": Case(DecisionTreeRegressor(), 4),
     "absolute error, depth 3": Case(DecisionTreeRegressor(criterion="absolute_error", max_depth=3), 4),
+    "classifier, 255 bins": Case(DecisionTreeClassifier(max_bins=255), 20),
     "C4.5": Case(C45Classifier(), 20),
     "C4.5, 5% missing": Case(C45Classifier(), 20, missing=0.05),
 }

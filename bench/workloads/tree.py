@@ -1,4 +1,4 @@
-"""Exact trees. An answer is judged by its training error, which only a worse search would raise."""
+"""Exact and binned trees. An answer is judged by its training error, which only a worse search would raise."""
 
 import shutil
 import subprocess
@@ -51,7 +51,7 @@ def squared_error(model: Any, X: np.ndarray, y: np.ndarray) -> float:
 class YdfTree:
     """ydf's CART, grown on every row and left unpruned, behind `fit` and `predict`."""
 
-    def __init__(self, regression: bool, max_depth: int | None) -> None:
+    def __init__(self, regression: bool, max_depth: int | None, **settings: Any) -> None:
         import ydf
 
         ydf.verbose(0)
@@ -62,6 +62,7 @@ class YdfTree:
             max_depth=-1 if max_depth is None else max_depth + 1,
             min_examples=1,
             validation_ratio=0.0,
+            **settings,
         )
 
     def fit(self, X: np.ndarray, y: np.ndarray) -> "YdfTree":
@@ -76,9 +77,9 @@ class YdfTree:
         )
 
 
-def ydf_tree(regression: bool, max_depth: int | None) -> Contender:
+def ydf_tree(regression: bool, max_depth: int | None, **settings: Any) -> Contender:
     def prepare(X: np.ndarray, y: np.ndarray) -> Callable[[], YdfTree]:
-        tree = YdfTree(regression, max_depth)
+        tree = YdfTree(regression, max_depth, **settings)
         return lambda: tree.fit(X, y)
 
     return prepare
@@ -106,6 +107,21 @@ def fits(
         return Workload(f"tree: {name}", load, contenders, squared_error, target, relative_slack=0.01)
     # The slack lets in snapml's Gini trees beside the entropy trees of the others.
     return Workload(f"tree: {name}", load, contenders, error_rate, target, absolute_slack=0.015)
+
+
+def binned_fits(name: str, load: Callable[[], tuple], max_depth: int | None, target: float) -> Workload:
+    """Gini trees on 256 bins a column."""
+    contenders = {
+        "fastml": fitting("fastml.tree.DecisionTreeClassifier", max_bins=256, max_depth=max_depth),
+        "snapml": fitting(
+            "snapml.DecisionTreeClassifier",
+            **snapml_settings(max_depth) | {"use_histograms": True, "hist_nbins": 256},
+        ),
+        "ydf": ydf_tree(
+            False, max_depth, discretize_numerical_columns=True, num_discretized_numerical_bins=256
+        ),
+    }
+    return Workload(f"tree: {name}", load, contenders, error_rate, target, absolute_slack=0.005)
 
 
 def predicting(path: str, **parameters: Any) -> Contender:
@@ -174,6 +190,8 @@ WORKLOADS = [
     fits("Fashion-MNIST, entropy, depth 12", data.fashion, "entropy", 12, target=10),
     fits("covertype, Gini", lambda: data.table("covertype_sample"), "gini", None, target=6),
     fits("flights, squared error, depth 16", lambda: data.table("flights"), "squared_error", 16, target=6),
+    binned_fits("256 bins, blobs 1M x 28, depth 10", lambda: data.blobs(1_000_000, 28), 10, target=4),
+    binned_fits("256 bins, blobs 300k x 28, full depth", lambda: data.blobs(300_000, 28), None, target=4),
     Workload(
         "tree: predict 300k rows, full tree on blobs",
         lambda: data.blobs(300_000, 28),
