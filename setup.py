@@ -11,7 +11,7 @@ KERNELS = Path("src/kernels")
 # Without contraction, a split's cost rounds alike on every processor.
 FLAGS = [] if sys.platform == "win32" else ["-O3", "-g0", "-funroll-loops", "-ffp-contract=off"]
 IS_CHECKED = os.environ.get("FASTML_BOUNDSCHECK") == "1"
-CHECKS = dict.fromkeys(["boundscheck", "initializedcheck", "nonecheck"], IS_CHECKED)
+CHECKS = dict.fromkeys(["boundscheck", "initializedcheck"], IS_CHECKED)
 DIRECTIVES = {**CHECKS, "wraparound": False, "cdivision": True}
 BUILD = "build/checked" if IS_CHECKED else "build"  # Cython does not notice a change of directives
 

@@ -12,6 +12,7 @@ COMMON = {
     "leaves=32": Option({"max_leaf_nodes": 32}),
     "features=sqrt": Option({"max_features": "sqrt"}),
     "random": Option({"splitter": "random"}),
+    "bins=255": Option(ours={"max_bins": 255}, shapes=[(100, 10), (1000, 10), (20_000, 20)], methods=["fit"]),
     "pruned": Option({"ccp_alpha": 0.001}, shapes=[(100, 10), (5000, 20)]),
 }
 

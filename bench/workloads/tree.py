@@ -1,4 +1,4 @@
-"""Exact and binned trees. An answer is judged by its training error, which only a worse search would raise."""
+"""Trees. An answer is judged by its training error, which only a worse search would raise."""
 
 import shutil
 import subprocess
