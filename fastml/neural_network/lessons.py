@@ -1,11 +1,11 @@
 """Rows that are ready to learn from, whether in one table or in chunks."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from fastml.backends.chunks import Chunks, Held, ThisProcess
+from fastml.backends.chunks import Chunks, InMemory
 from fastml.backends.memory import scratch
 from fastml.inputs import Features
 
@@ -19,13 +19,6 @@ class Lesson(NamedTuple):
     targets: np.ndarray
     weights: np.ndarray | None
     chosen: np.ndarray
-
-
-class InMemory(ThisProcess):
-    """The site of a lesson that is the whole table. Its arrays go to disk by themselves, if they must."""
-
-    def map(self, task: Callable[..., Any], calls: Any) -> list[Held]:
-        return self.each(task, calls)
 
 
 class Course(NamedTuple):

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml.backends.chunked_rows import AnyFeatures
-from fastml.backends.chunks import Chunks
+from fastml.backends.chunks import Chunks, InMemory
 from fastml.backends.opening import TargetKind, open_chunks
 from fastml.backends.rows import Rows
 from fastml.inputs import encode_labels, is_chunked, read_features, read_target, read_weights
 from fastml.inputs.targets import class_factors, require_some_weight, warn_column_vector
-from fastml.neural_network.lessons import Course, InMemory, Lesson, refuse_bad_cells, row_by_row, row_ranges
+from fastml.neural_network.lessons import Course, Lesson, refuse_bad_cells, row_by_row, row_ranges
 from fastml.neural_network.request import Given
 from fastml.neural_network.tasks import Classes, Task
 
