@@ -58,6 +58,42 @@ def glum_logistic(X: Any, y: np.ndarray) -> Callable[[], Any]:
     return fitting("glum.GeneralizedLinearRegressor", family="binomial", alpha=1 / len(y), l1_ratio=0)(X, y)
 
 
+def normal(n: int, d: int, target: str, repeated: int = 0, useful: int | None = None) -> tuple:
+    """Independent columns, of which some may be `repeated`, or only a few `useful`."""
+    rng = np.random.default_rng(0)
+    X, useful = rng.standard_normal((n, d)), useful or d
+    z = X[:, :useful] @ rng.normal(0, 2 / np.sqrt(useful), useful)
+    y = z + rng.standard_normal(n) if target == "number" else rng.binomial(1, special.expit(z))
+    return np.hstack([X, X[:, :repeated]]), y
+
+
+def ridge_objective(model: Any, X: Any, y: np.ndarray) -> float:
+    return squared_error(model, X, y) + np.square(model.coef_).sum() / len(y)
+
+
+def l1_objective(model: Any, X: Any, y: np.ndarray) -> float:
+    return logistic_objective(model, X, y, alpha=0) + abs(model.coef_).sum() / len(y)
+
+
+WIDE_MODELS: dict[str, tuple[str, dict[str, Any], Callable]] = {
+    "least squares": ("LinearRegression", {}, squared_error),
+    "ridge": ("Ridge", {}, ridge_objective),
+    "logistic": ("LogisticRegression", {}, logistic_objective),
+    "L1": ("LogisticRegression", {"l1_ratio": 1}, l1_objective),
+}
+
+
+def wide(kind: str, name: str, make: Callable, *arguments: Any, **options: Any) -> Workload:
+    """Against scikit-learn at its own tolerance, however short of the optimum that stops."""
+    (model, parameters, loss), load = WIDE_MODELS[kind], partial(make, *arguments, **options)
+    solver = {"solver": "liblinear"} if kind == "L1" else {}
+    contenders = {
+        "fastml": fitting(f"fastml.{model}", **parameters),
+        "scikit-learn": fitting(f"sklearn.linear_model.{model}", **parameters, **solver),
+    }
+    return Workload(f"linear: wide {kind}, {name}", load, contenders, loss, target=2, relative_slack=1)
+
+
 def in_fortran_order(load: Callable[[], tuple]) -> tuple:
     X, y = load()
     return np.asfortranarray(X), y
@@ -108,6 +144,14 @@ WORKLOADS = [
     logistic("covertype", partial(table, "covertype_sample", np.float64), LOGISTIC, 5),
     logistic("letter", partial(table, "letter", np.float64), LOGISTIC, 4),
     logistic("words 200k x 50k", partial(words, 200_000, 50_000, 60), SPARSE_LOGISTIC, 3),
+    wide("ridge", "10k x 1,500", normal, 10_000, 1500, "number"),
+    wide("ridge", "words 50k x 1M", words, 50_000, 1_000_000, 60),
+    wide("least squares", "6k x 1,005 with repeated columns", normal, 6000, 1000, "number", repeated=5),
+    wide("least squares", "words 100k x 2k", words, 100_000, 2000, 20),
+    wide("logistic", "20k x 1,000", normal, 20_000, 1000, "label"),
+    wide("logistic", "500 x 5,000", normal, 500, 5000, "label"),
+    wide("L1", "300 x 2,000", normal, 300, 2000, "label", useful=20),
+    wide("L1", "300 x 5,000", normal, 300, 5000, "label", useful=20),
     Workload(
         "linear: gradient descent, squared loss, correlated 1M x 100",
         numbers,

@@ -149,12 +149,21 @@ def gradient(X: Any, y: np.ndarray, weights: np.ndarray | None, theta: Coefficie
     return Gradient(loss, slopes[: 1 + n_columns, : theta.n_scores].T)
 
 
+def combine_rows(X: Any, factors: np.ndarray) -> np.ndarray:
+    """factors @ X."""
+    sums = np.zeros(X.shape[1] + LANES)
+    moments.add_single_moments(table_of(X), factors, np.zeros(_scratch_cells(X)), sums, sums[:0])
+    return sums[: X.shape[1]]
+
+
 def column_moments(X: Any, factors: np.ndarray) -> np.ndarray:
     """factors @ (1, X) and factors @ (1, X²), stacked."""
     n_scores, n_columns = len(factors), X.shape[1]
-    if isinstance(X, np.ndarray) and n_scores == 1:
+    if n_scores == 1:
         sums = np.zeros((2, 1 + round_up(n_columns, LANES), 1))
-        moments.add_single_moments(X, factors[0], np.empty(_scratch_cells(X)), sums[0, 1:, 0], sums[1, 1:, 0])
+        moments.add_single_moments(
+            table_of(X), factors[0], np.zeros(_scratch_cells(X)), sums[0, 1:, 0], sums[1, 1:, 0]
+        )
     elif isinstance(X, np.ndarray):
         space = _class_space(X, n_scores)
         sums = buffer((2, 1 + round_up(n_columns, CLASS_TILE_ROWS), space.scores.shape[1]))

@@ -288,9 +288,10 @@ def test_a_bad_last_target_is_named(shape, value, word, rng):
 
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("most_cached", [0, 1000])
 @pytest.mark.parametrize("trap", [None, "equal rows", "huge column"])
 def test_a_very_wide_sparse_table_is_solved_in_the_dual_if_it_can_be(
-    intercept, dtype, trap, rng, monkeypatch
+    intercept, dtype, trap, most_cached, rng, monkeypatch
 ):
     X = sparse.random_array((150, 700), density=0.02, format="lil", dtype=dtype, rng=rng)
     X[:, 3] = 1e7 * rng.random((150, 1)) if trap == "huge column" else 0.5
@@ -298,6 +299,7 @@ def test_a_very_wide_sparse_table_is_solved_in_the_dual_if_it_can_be(
         X[5], X[7:20] = 0, X[[7] * 13]
     Y, weights = rng.normal(size=(150, 2)) + 1e4, rng.integers(0, 4, 150)
     monkeypatch.setattr(dual, "LEAST_COLUMNS", 0)
+    monkeypatch.setattr(dual, "MOST_CACHED_COLUMNS", most_cached)
     if trap is None:
         monkeypatch.delattr(routes, "fit_iteratively")
     alphas = [30 if trap == "huge column" else 0, 3]

@@ -1,14 +1,16 @@
 """Weighted sums of the columns and of their squares: the first row and the diagonal of a Gram matrix."""
 
+from typing import Any
+
 import numpy as np
 
 from fastml.kernels.compiling import kernel
 from fastml.kernels.csr import SparseRows
 from fastml.kernels.linear.losses import ClassSpace
-from fastml.kernels.linear.products import add_class_slopes, add_slopes
+from fastml.kernels.linear.products import add_class_slopes, add_slopes, rows_at_once
 from fastml.kernels.linear.tables import pack
 from fastml.kernels.tile import copy_transposed
-from fastml.kernels.vector import Array, Block, fma, formula, load_clipped, minimum, span, store, zeros
+from fastml.kernels.vector import Array, Block, fma, formula, load_clipped, minimum, span, store, when, zeros
 
 
 def _add_square(cell: Block, factor: Block, total: Block) -> Block:
@@ -26,12 +28,14 @@ def _add_dense(X: Array, factors: Array, space: ClassSpace, sums: Array, squares
 
 
 @formula
-def _add_in_place(X: Array, factors: Array, scratch: Array, sums: Array, squares: Array) -> None:
-    for start in span(0, X.shape[0], scratch.shape[0]):
-        stop, vector = minimum(start + scratch.shape[0], X.shape[0]), zeros(scratch)
+def _add_in_place(X: Array | SparseRows, factors: Array, scratch: Array, sums: Array, squares: Array) -> None:
+    n_rows, depth, vector = factors.shape[0], rows_at_once(X, scratch), zeros(scratch)
+    for start in span(0, n_rows, depth):
+        stop = minimum(start + depth, n_rows)
         for row in span(start, stop, vector.lanes):
             store(scratch, row - start, load_clipped(vector, factors, row))
-        add_slopes(X, start, stop, scratch, squares, True)
+        with when(squares.shape[0] > 0):
+            add_slopes(X, start, stop, scratch, squares, True)
         add_slopes(X, start, stop, scratch, sums)
 
 
@@ -56,9 +60,9 @@ def add_moments(
 
 @kernel
 def add_single_moments(
-    X: np.ndarray, factors: np.ndarray, scratch: np.ndarray, sums: np.ndarray, squares: np.ndarray
+    X: Any, factors: np.ndarray, scratch: np.ndarray, sums: np.ndarray, squares: np.ndarray
 ) -> None:
-    """The same for one row of factors, with X read where it lies. `scratch` is for a few rows."""
+    """The same for one row of factors, with X read where it lies. Empty `squares` are skipped."""
     _add_in_place(X, factors, scratch, sums, squares)
 
 

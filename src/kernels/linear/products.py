@@ -6,7 +6,7 @@ swaps the roles of `_add_dots` and `_add_combination`. All arithmetic is in floa
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,14 +52,14 @@ CLASS_TILE_ROWS = 8  # sums in flight: enough to hide the latency of a multiply-
 Prefetcher = Callable[[list[Array], Block, Block], None] | None
 
 
-def _squares(lines: Array) -> Iterator[tuple[Block, list[Array]]]:
-    """Yields each square's worth of lines, and where it starts. The loop's body is compiled twice."""
+def _squares(lines: Array) -> Iterator[tuple[Block, list[Array], bool]]:
+    """Yields where each square of lines starts, the lines, and if it is whole. Compiles the body twice."""
     lanes, count = zeros(np.float64).lanes, lines.shape[0]
     whole = count & -lanes
     for first in span(0, whole, lanes):
-        yield first, [lines[first:][r] for r in range(lanes)]
+        yield first, [lines[first:][r] for r in range(lanes)], True
     with when(whole < count):
-        yield whole, some_lines(lines, whole, lanes)
+        yield whole, some_lines(lines, whole, lanes), False
 
 
 def _lengths(lines: Array) -> Iterator[int | None]:
@@ -75,19 +75,26 @@ def _lengths(lines: Array) -> Iterator[int | None]:
         yield None
 
 
+class _Walk(NamedTuple):
+    """How to go along some lines."""
+
+    meanwhile: Prefetcher
+    may_overrun: Block | None = None  # whether a whole vector past a line's end may be read, which is quicker
+
+
 def _along(
-    lines: list[Array], step: Callable, state: Block, meanwhile: Prefetcher, first: Block, n_whole: int | None
+    lines: list[Array], step: Callable, state: Block, walk: _Walk, first: Block, n_whole: int | None
 ) -> Block:
     """Walk along the lines, calling `state = step(square, position, state, load)`, with a load that fits."""
     vector, length = zeros(np.float64), lines[0].shape[0]
 
-    def advance(read: Callable, at: Block, state: Block) -> Block:
-        if meanwhile:
-            meanwhile(lines, first, at)
-        return step(stack([read(vector, line, at) for line in lines]), at, state, read)
+    def advance(at: Block, state: Block, read_line: Callable, read_other: Callable) -> Block:
+        if walk.meanwhile:
+            walk.meanwhile(lines, first, at)
+        return step(stack([read_line(vector, line, at) for line in lines]), at, state, read_other)
 
     def advance_whole(k: Block | int, state: Block) -> Block:
-        return advance(load, k * vector.lanes, state)
+        return advance(k * vector.lanes, state, load, load)
 
     if n_whole is None:
         state, rest = repeat(length // vector.lanes, advance_whole, state), length & -vector.lanes
@@ -95,10 +102,15 @@ def _along(
         for k in range(n_whole):
             state = advance_whole(k, state)
         rest = n_whole * vector.lanes
-    return branch(length > rest, lambda: advance(load_clipped, rest, state), lambda: state)
+
+    def finish() -> Block:
+        overrun, clip = (partial(advance, rest, state, read, load_clipped) for read in (load, load_clipped))
+        return clip() if walk.may_overrun is None else branch(walk.may_overrun, overrun, clip)
+
+    return branch(length > rest, finish, lambda: state)
 
 
-def _add_dots(lines: Array, factors: Array, out: Array, meanwhile: Prefetcher, squared: bool = False) -> None:
+def _add_dots(lines: Array, factors: Array, out: Array, walk: _Walk, squared: bool = False) -> None:
     """out += lines @ factors."""
     vector = zeros(np.float64)
 
@@ -107,32 +119,35 @@ def _add_dots(lines: Array, factors: Array, out: Array, meanwhile: Prefetcher, s
         return fma(square, square * factor if squared else factor, sums)
 
     for n_whole in _lengths(lines):
-        for first, chosen in _squares(lines):
-            sums = _along(chosen, add_products, square_zeros(vector), meanwhile, first, n_whole)
+        for first, chosen, _ in _squares(lines):
+            sums = _along(chosen, add_products, square_zeros(vector), walk, first, n_whole)
             store(out, first, load(vector, out, first) + row_totals(sums))
 
 
-def _add_combination(
-    lines: Array, factors: Array, out: Array, meanwhile: Prefetcher, squared: bool = False
-) -> None:
-    """out += factors @ lines."""
+def _add_combination(lines: Array, factors: Array, out: Array, walk: _Walk, squared: bool = False) -> None:
+    """out += factors @ lines. `out` is padded to whole vectors, and its padding is spoilt."""
     vector = zeros(np.float64)
 
     def add_products(square: Block, at: Block, spread: Block, _: Callable) -> Block:
-        store(
-            out,
-            at,
-            load(vector, out, at) + add_rows(square * spread * square if squared else square * spread),
-        )
+        products = square * spread * square if squared else square * spread
+        store(out, at, load(vector, out, at) + add_rows(products))
         return spread
 
     def factor(line: Block) -> Block:
         return where(line < lines.shape[0], factors[minimum(line, lines.shape[0] - 1)], 0)
 
     for n_whole in _lengths(lines):
-        for first, chosen in _squares(lines):
-            spread = stack([full(vector, factor(first + r)) for r in range(vector.lanes)])
-            _along(chosen, add_products, spread, meanwhile, first, n_whole)
+        for first, chosen, is_whole in _squares(lines):
+            read = factors.__getitem__ if is_whole else factor
+            spread = stack([full(vector, read(first + r)) for r in range(vector.lanes)])
+            _along(chosen, add_products, spread, walk, first, n_whole)
+
+
+def _walk_rows(X: Array, start: Block, stop: Block, part: int, parts: int) -> _Walk:
+    """Where X is one run of memory, what lies past a row's end is only the next row."""
+    are_followed = (X.shape[0] - stop) * X.shape[1] >= zeros(np.float64).lanes
+    meanwhile = _prefetch_following(X[start:stop], part, parts)
+    return _Walk(meanwhile, are_followed if isinstance(X.strides[1], int) else None)
 
 
 def _prefetch_along(distance: Any) -> Prefetcher:
@@ -189,8 +204,8 @@ def find_scores(
         store(scores, at, full(vector, intercept))
     by_layout(
         X,
-        lambda: _add_dots(rows, coef, scores, _prefetch_following(rows, 0, 1 + slopes_follow)),
-        lambda: _add_combination(rows.T, coef, scores, _prefetch_along(BYTES_AHEAD_IN_COLUMNS)),
+        lambda: _add_dots(rows, coef, scores, _walk_rows(X, start, stop, 0, 1 + slopes_follow)),
+        lambda: _add_combination(rows.T, coef, scores, _Walk(_prefetch_along(BYTES_AHEAD_IN_COLUMNS))),
     )
 
 
@@ -202,17 +217,17 @@ def _load_at(table: Array, row: Block) -> Block:
 def add_slopes(
     X: Array | SparseRows, start: Block, stop: Block, errors: Array, slopes: Array, squared: bool = False
 ) -> None:
-    """slopes += errors @ X[start:stop], or its dense cells' squares."""
+    """slopes += errors @ X[start:stop], or its cells' squares."""
     if isinstance(X, SparseRows):
-        sparse_products.add_slopes(X, start, stop, errors, slopes)
+        sparse_products.add_slopes(X, start, stop, errors, slopes, squared)
         return
     rows = X[start:stop]
     by_layout(
         X,
         lambda: _add_combination(
-            rows, errors, slopes, _prefetch_following(rows, int(not squared), 2), squared
+            rows, errors, slopes, _walk_rows(X, start, stop, int(not squared), 2), squared
         ),
-        lambda: _add_dots(rows.T, errors, slopes, None, squared),
+        lambda: _add_dots(rows.T, errors, slopes, _Walk(None), squared),
     )
 
 

@@ -35,9 +35,7 @@ from fastml.kernels.vector import (
 
 ROWS_AT_ONCE = 64
 MOST_RUN_CELLS = 48 * ROWS_AT_ONCE
-SCRATCH_CELLS = (
-    ROWS_AT_ONCE + 2 * MOST_RUN_CELLS + 16
-)  # the rows' values, the run, and as far as vectors overshoot
+SCRATCH_CELLS = ROWS_AT_ONCE + 2 * MOST_RUN_CELLS + 16  # a value for each row, the run, and its overshoot
 STORED_CELLS_AHEAD = 512  # how far to prefetch
 CELLS_A_STEP = 4
 
@@ -112,26 +110,26 @@ def find_scores(
     branch(cells.shape[0] <= MOST_RUN_CELLS, as_one_run, row_by_row)
 
 
-def add_slopes(X: SparseRows, start: Block, stop: Block, errors: Array, slopes: Array) -> None:
+def add_slopes(X: SparseRows, start: Block, stop: Block, errors: Array, slopes: Array, squared: bool) -> None:
     vector, spread, (places, cells) = zeros(np.float64), errors[ROWS_AT_ONCE:], _run(X, start, stop)
+
+    def add_cell(column: Block, cell: Block, error: Block) -> None:
+        slopes[column] = fma(cell * error if squared else error, cell, slopes[column])
 
     def as_one_run() -> None:
         for at, edges, n_steps in _groups(X, start, stop):
             own = [full(vector, errors[at + r]) for r in range(vector.lanes)]
-            for step in span(
-                1, n_steps + 1
-            ):  # from the last, so that each row mends what earlier ones overshot
+            # From the last step back, so that each row mends what earlier ones overshot.
+            for step in span(1, n_steps + 1):
                 for first, error in zip(edges, own, strict=False):
                     store(spread[first:], (n_steps - step) * vector.lanes, error)
         for i in _each_cell(places, cells):
-            column = places[i]
-            slopes[column] = fma(cells[i], spread[i], slopes[column])
+            add_cell(places[i], cells[i], spread[i])
 
     def row_by_row() -> None:
         for row in span(start, stop):
             (own_places, own_cells), error = X.stored(row), errors[row - start]
             for i in span(0, own_cells.shape[0]):
-                column = own_places[i]
-                slopes[column] = fma(own_cells[i], error, slopes[column])
+                add_cell(own_places[i], own_cells[i], error)
 
     branch(cells.shape[0] <= MOST_RUN_CELLS, as_one_run, row_by_row)
