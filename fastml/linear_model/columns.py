@@ -10,7 +10,7 @@ from fastml.linear_model import samples
 
 
 class Ranges(NamedTuple):
-    """Of each column. With no rows, from +∞ to −∞."""
+    """Of each column. With no rows, from +∞ to −∞. Of a sparse column with a zero, only that zero."""
 
     low: np.ndarray
     high: np.ndarray
@@ -22,7 +22,7 @@ class Ranges(NamedTuple):
         if isinstance(values, np.ndarray):
             return cls(values.min(axis=0), values.max(axis=0))
         full = np.flatnonzero(np.bincount(values.indices, minlength=values.shape[1]) == values.shape[0])
-        low, high = np.zeros((2, values.shape[1]))  # of a column with a zero, nothing more need be known
+        low, high = np.zeros((2, values.shape[1]))
         if len(full):
             low[full], high[full] = cls.of(values[:, full].toarray())
         return cls(low, high)
@@ -52,7 +52,8 @@ def constant_columns(rows: AnyRows, glimpsed: Ranges) -> np.ndarray:
         return Ranges.of(X[:, suspects] if weights is None else X[:, suspects][weights > 0])
 
     if len(suspects):
-        constant[suspects] = np.equal(*rows.total(run, merge=Ranges.join))
+        low, high = rows.total(run, merge=Ranges.join)
+        constant[suspects] = (low == high) & (low != 0)
     return constant
 
 

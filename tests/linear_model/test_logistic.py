@@ -327,3 +327,12 @@ def test_verbose_shows_the_mean_loss(parameters, route, rng, capsys):
     model = LogisticRegression(verbose=1, **parameters).fit(X, y)
     shown = float(capsys.readouterr().err.rpartition("loss=")[2].strip("]\n"))
     assert shown == pytest.approx(model.loss_curve_[-1] if parameters else objective(model, X, y) / 100, 1e-5)
+
+
+@every_form
+def test_a_nearly_constant_column_is_used(form, rng):
+    X, y = classification(rng, 20_000, 2)
+    X = np.column_stack([X, np.arange(20_000) < 19_998])
+    best = peer_optimum(X, y)
+    assert best.coef_[0, -1]
+    assert_allclose(theta_of(LogisticRegression(tol=1e-10).fit(FORMS[form](X), y)), theta_of(best), atol=1e-6)

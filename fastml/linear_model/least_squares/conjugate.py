@@ -28,5 +28,7 @@ def conjugate_gradients(
         direction, last_length = daxpy(steered, dscal(length / last_length, direction)), length
         bent = system.times(direction)
         distance = length / (direction @ bent)
+        if not np.isfinite(distance):
+            return solution * np.nan, max_iter
         solution, residual = daxpy(direction, solution, a=distance), daxpy(bent, residual, a=-distance)
     return solution, max_iter

@@ -2,13 +2,18 @@
 
 import numpy as np
 from scipy import linalg, optimize
+from scipy.linalg import lapack
 
 from fastml.backends.blas import one_blas_thread
+from fastml.linear_model.background import interruptibly
 from fastml.linear_model.least_squares.normal_equations import Solution
 
 MOST_UNBROKEN_WORK = 1e9  # for SciPy's solver, which does not answer Ctrl-C
 MOST_STEPS_A_COLUMN = 100
 ROUNDING = 1e-14
+MOST_GUESSES, DAMPING = 12, 1e-12
+LEAST_FIRST_PIVOT = 1e-7
+BY_COLUMN = {"which": "col", "check_finite": False}
 
 
 def keep_positive(solution: Solution) -> Solution:
@@ -32,39 +37,86 @@ def solve_non_negative(table: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return np.array([optimize.nnls(table, y, maxiter=most_steps)[0] for y in targets.T]) / norms
 
 
-def _grow_support(table: np.ndarray, y: np.ndarray, most_steps: int) -> np.ndarray:
-    """Lawson and Hanson's method on columns of unit norm. QR holds the columns in use, in their order."""
-    n_rows, n_columns = table.shape
-    basis, upper = np.eye(n_rows, order="F"), np.empty((n_rows, 0), order="F")
-    support, values, is_tried = np.empty(0, int), np.empty(0), np.zeros(n_columns, bool)
-    in_place = {"which": "col", "check_finite": False}
+def _guess_support(table: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Swap all the columns of the wrong sign at once. That is quick and usually right, but not sure."""
+    if len(table) < table.shape[1]:
+        return np.empty(0, int)
+    gram, right = interruptibly(lambda: table.T @ table), y @ table
+    used = right > 0
+    for _ in range(MOST_GUESSES):
+        values, inner = np.zeros(len(right)), gram[np.ix_(used, used)] + DAMPING * np.eye(used.sum())
+        values[used] = np.linalg.solve(inner, right[used])
+        wanted = np.where(used, values > 0, right - gram @ values > DAMPING * np.linalg.norm(y))
+        if (wanted == used).all():
+            break
+        used = wanted
+    return np.flatnonzero(values > 0)
 
-    def best_values() -> np.ndarray:
-        size = len(support)
-        return linalg.solve_triangular(upper[:size], y @ basis[:, :size], check_finite=False)
 
-    for _ in range(most_steps):
-        unused = basis[:, len(support) :]
-        pulls = np.where(is_tried, 0, unused @ (y @ unused) @ table)
-        pulls[support] = 0
-        column, size = pulls.argmax(), len(support)
-        if pulls[column] <= ROUNDING * np.linalg.norm(y):
-            return np.bincount(support, values, n_columns)
-        basis, upper = linalg.qr_insert(
-            basis, upper, table[:, column].copy(), size, overwrite_qru=True, **in_place
+class _Support:
+    """Independent columns in use, their QR factors, and coefficients for them that are not negative."""
+
+    def __init__(self, table: np.ndarray, y: np.ndarray, columns: np.ndarray) -> None:
+        self.table, self.y, self.columns, self.values = table, y, columns, np.ones(len(columns))
+        factors = interruptibly(lambda: linalg.qr(table[:, columns], check_finite=False))
+        self.basis, self.upper = map(np.asfortranarray, factors)
+        for place in np.flatnonzero(abs(self.upper.diagonal()) < LEAST_FIRST_PIVOT)[::-1]:
+            self._drop(place)
+        self._settle()
+
+    def pulls(self) -> np.ndarray:
+        """How fast each column would lower the residual."""
+        unused = self.basis[:, len(self.columns) :]
+        pulls = unused @ (self.y @ unused) @ self.table
+        pulls[self.columns] = 0
+        return pulls
+
+    def add(self, column: int) -> bool:
+        """False if the column proves to be of no use, its pull being only rounding."""
+        last, cells = len(self.columns), self.table[:, column].copy()
+        self.basis, self.upper = linalg.qr_insert(
+            self.basis, self.upper, cells, last, overwrite_qru=True, **BY_COLUMN
         )
-        support, values = np.append(support, column), np.append(values, 0)
-        is_useful = abs(upper[size, size]) > ROUNDING and y @ basis[:, size] / upper[size, size] > 0
-        is_tried[:], is_tried[column] = is_tried & (not is_useful), not is_useful
-        best = best_values() if is_useful else values
-        while (best <= 0).any():  # go as far towards the best as signs allow, and drop what reaches zero
-            lengths = np.divide(values, values - best, out=np.zeros(len(best)), where=values > best)
-            first = np.where(best <= 0, lengths, np.inf).argmin()
-            values = np.delete(values + lengths[first] * (best - values), first).clip(0)
-            support = np.delete(support, first)
-            basis, upper = linalg.qr_delete(basis, upper, first, overwrite_qr=True, **in_place)
-            best = best_values()
-        values = best
+        self.columns, self.values = np.append(self.columns, column), np.append(self.values, 0)
+        pivot = self.upper[last, last]
+        is_useful = bool(abs(pivot) > ROUNDING and self.y @ self.basis[:, last] / pivot > 0)
+        if is_useful:
+            self._settle()
+        else:
+            self._drop(last)
+        return is_useful
+
+    def _drop(self, place: int) -> None:
+        self.columns, self.values = np.delete(self.columns, place), np.delete(self.values, place)
+        self.basis, self.upper = linalg.qr_delete(
+            self.basis, self.upper, place, overwrite_qr=True, **BY_COLUMN
+        )
+
+    def _settle(self) -> None:
+        """Go towards the best coefficients as far as signs allow, dropping each that reaches zero."""
+        while size := len(self.columns):
+            now, best = self.values, lapack.dtrtrs(self.upper, self.y @ self.basis[:, :size])[0]
+            if (best > 0).all():
+                self.values = best
+                return
+            lengths = np.divide(now, now - best, out=np.zeros(size), where=now > best)
+            first = int(np.where(best > 0, np.inf, lengths).argmin())
+            self.values = (now + lengths[first] * (best - now)).clip(0)
+            self._drop(first)
+
+
+def _grow_support(table: np.ndarray, y: np.ndarray, most_steps: int) -> np.ndarray:
+    """Lawson and Hanson's method, on columns of unit norm."""
+    support, is_useless = _Support(table, y, _guess_support(table, y)), np.zeros(table.shape[1], bool)
+    for _ in range(most_steps):
+        pulls = np.where(is_useless, 0, support.pulls())
+        column = int(pulls.argmax())
+        if pulls[column] <= ROUNDING * np.linalg.norm(y):
+            return np.bincount(support.columns, support.values, len(pulls))
+        if support.add(column):
+            is_useless[:] = False
+        else:
+            is_useless[column] = True
     raise ValueError(
         "The non-negative solver did not settle. Add a small penalty, or leave out positive=True."
     )
