@@ -105,6 +105,11 @@ def _read_batch(like: Features, chunk: Any) -> Batch | None:
     features = read_features(chunk)
     if features.n_columns != like.n_columns or not np.array_equal(features.names, like.names):  # type: ignore[arg-type]
         raise ValueError("The chunks of X must all have the same columns, in the same order.")
+    try:
+        features.require_finite()
+    except ValueError as error:
+        error.add_note("Rows are counted from the start of their chunk.")
+        raise
     return Batch(features)
 
 
