@@ -16,6 +16,7 @@ EXAMPLES = {
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.filterwarnings("ignore:Port 8787 is already in use")
 @pytest.mark.parametrize("page", [page for page, examples in EXAMPLES.items() if examples])
 def test_examples_run(page, tmp_path, monkeypatch):
     matplotlib.use("agg")
