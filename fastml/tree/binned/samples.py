@@ -1,13 +1,13 @@
 """Training rows in chunks, from a table in this process or from a Dask collection."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml.backends.chunked_rows import AnyFeatures
-from fastml.backends.chunks import Chunks, ThisProcess
+from fastml.backends.chunks import Chunks, InMemory, ThisProcess
 from fastml.backends.memory import fits
 from fastml.backends.opening import Opened, TargetKind, open_chunks
 from fastml.backends.rows import Rows, split_rows
@@ -32,13 +32,6 @@ class ChunkedSample(NamedTuple):
     n_classes: np.ndarray
     total_weight: float
     is_weighted: bool
-
-
-class InMemory(ThisProcess):
-    """Where all is known to fit, so that no task need look at the memory left."""
-
-    def map(self, task: Callable[..., Any], calls: Sequence[tuple]) -> list:
-        return self.each(task, calls)
 
 
 def cut_into_chunks(sample: Sample, threads: int) -> ChunkedSample:
