@@ -48,3 +48,16 @@ def test_predict(benchmark, contender, n_rows):
     predict = fit(contender, X, y, 10)
     benchmark(predict, X[:n_rows])
     assert_as_accurate_as_fastml(predict, X, y, 10)
+
+
+@pytest.mark.parametrize("max_bins", [255, None])
+@pytest.mark.parametrize(
+    ("n_rows", "max_depth"), [(1_000_000, 8), (1_000_000, None), (100_000, 10), (10_000, 10)]
+)
+def test_bins(benchmark, max_bins, n_rows, max_depth):
+    benchmark.group = f"tree: bins, blobs {n_rows} x 28, depth {max_depth}"
+    X, y = table(n_rows, 28)
+    settings = {"criterion": "entropy", "max_depth": max_depth, "max_bins": max_bins}
+    model = estimator("fastml.tree.DecisionTreeClassifier", **settings)
+    benchmark.pedantic(model.fit, (X, y), rounds=3)
+    assert model.score(X, y) > 0.7

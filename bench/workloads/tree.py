@@ -110,9 +110,11 @@ def fits(
 
 
 def binned_fits(name: str, load: Callable[[], tuple], max_depth: int | None, target: float) -> Workload:
-    """Gini trees on 256 bins a column."""
+    """On 256 bins a column, by entropy. The slack lets in snapml's Gini trees."""
     contenders = {
-        "fastml": fitting("fastml.tree.DecisionTreeClassifier", max_bins=256, max_depth=max_depth),
+        "fastml": fitting(
+            "fastml.tree.DecisionTreeClassifier", criterion="entropy", max_bins=256, max_depth=max_depth
+        ),
         "snapml": fitting(
             "snapml.DecisionTreeClassifier",
             **snapml_settings(max_depth) | {"use_histograms": True, "hist_nbins": 256},
@@ -121,7 +123,7 @@ def binned_fits(name: str, load: Callable[[], tuple], max_depth: int | None, tar
             False, max_depth, discretize_numerical_columns=True, num_discretized_numerical_bins=256
         ),
     }
-    return Workload(f"tree: {name}", load, contenders, error_rate, target, absolute_slack=0.005)
+    return Workload(f"tree: {name}", load, contenders, error_rate, target, absolute_slack=0.015)
 
 
 def predicting(path: str, **parameters: Any) -> Contender:

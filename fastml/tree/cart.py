@@ -2,7 +2,6 @@
 
 import copy
 import math
-import threading
 from collections.abc import Iterator
 from numbers import Integral
 from typing import Any, Self
@@ -10,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import is_classifier
 from sklearn.model_selection import check_cv
-from sklearn.utils import Bunch, Tags, check_random_state, metadata_routing
+from sklearn.utils import Bunch, Tags, metadata_routing
 
 from fastml.backends.opening import Opened, TargetKind
 from fastml.backends.threads import count_threads
@@ -24,6 +23,7 @@ from fastml.tree.binned.samples import ChunkedSample, cut_into_chunks, is_oversi
 from fastml.tree.growth import grow
 from fastml.tree.holding import must_be_held
 from fastml.tree.problem import MOST_ROWS, Limits, Plan, Sample
+from fastml.tree.seeds import draw_seed
 from fastml.tree.structure import Tree
 from fastml.tree.tables import Table, read_table
 
@@ -36,23 +36,6 @@ def _fraction(ends: str) -> Rule:
 
 def _gives_splits(value: Any) -> bool:
     return not isinstance(value, str) and (hasattr(value, "split") or np.iterable(value))
-
-
-class _Generators(threading.local):
-    """Making a RandomState takes half as long as a small fit, and seeding one again a tenth of that."""
-
-    def __init__(self) -> None:
-        self.spare = np.random.RandomState()
-
-
-_generators = _Generators()
-
-
-def _draw_seed(random_state: Any) -> int:
-    if isinstance(random_state, Integral):
-        _generators.spare.seed(int(random_state))
-        random_state = _generators.spare
-    return int(check_random_state(random_state).randint(2**31 - 1))
 
 
 BIN_COUNT = Rule(
@@ -261,7 +244,7 @@ class CartEstimator(TreeEstimator):
             random=self.splitter == "random",
         )
         is_random = limits.random or limits.max_features < n_columns
-        seed = _draw_seed(self.random_state) if is_random else 0
+        seed = draw_seed(self.random_state) if is_random else 0
         criterion = SYNONYMS.get(self.criterion, self.criterion)
         plan = Plan(criterion, limits, self.n_jobs, self.max_leaf_nodes, self._directions(sample), seed)
         if isinstance(sample, Sample):

@@ -160,6 +160,16 @@ def test_dtypes_and_layouts(rng, convert):
     assert_same_splits(make("gini", max_bins=256).fit(convert(X), y), make("gini").fit(X, y))
 
 
+@pytest.mark.parametrize("max_bins", [None, 64])
+def test_a_field_of_packed_records(rng, max_bins):
+    """Its rows are not a whole number of cells apart."""
+    records = np.zeros(500, [("flag", "u1"), ("X", "f8", 3)])
+    X = records["X"] = rng.integers(0, 50, (500, 3)).astype(float)
+    y = noisy_target(rng, X, "gini")
+    model = make("gini", max_bins=max_bins).fit(records["X"], y)
+    np.testing.assert_array_equal(model.apply(records["X"]), make("gini").fit(X, y).apply(X))
+
+
 def test_threads_change_no_bit(rng, cut, hand_over_at):
     X = mixed_columns(rng, 20_000, 0.02)
     y, weights = noisy_target(rng, X, "squared_error"), rng.random(len(X))

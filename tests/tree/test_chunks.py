@@ -72,6 +72,16 @@ def test_frames_give_the_exact_tree(rng, site, hand_over_at, options):
     np.testing.assert_array_equal(model.predict(chunked(X)).compute(), expected.predict(X))
 
 
+def test_bundles_change_no_bit(rng, site, monkeypatch, hand_over_at):
+    X = mixed_columns(rng, 2000)
+    X, y = chunked(X), chunked(noisy_target(rng, X, "squared_error"))
+    hand_over_at(700)
+    expected = DecisionTreeRegressor(max_bins=32).fit(X, y)
+    in_turn = [([3, 0], 1), ([1], 1), ([2], 1)]
+    monkeypatch.setattr("fastml.tree.binned.bundles._find_neighbours", lambda _: in_turn)
+    assert_same_tree(clone(expected).fit(X, y), expected)
+
+
 def test_parquet_files(rng, tmp_path):
     X, y = mixed_frame(rng)
     for number, rows in enumerate(np.array_split(np.arange(len(X)), 3)):
