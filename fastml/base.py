@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from fastml import __version__
 from fastml.alerts import warn
 from fastml.inputs import Features, read_features
 from fastml.parameters import Rule
@@ -25,6 +26,20 @@ class Estimator(BaseEstimator):
         """The equivalent fitted scikit-learn estimator. Where there is none, an error says why."""
         self._require_fitted()
         return import_module("fastml.conversion").to_sklearn(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_pickled_by": __version__}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        release = state.pop("_pickled_by", None)
+        super().__setstate__(state)
+        if release is None:
+            import_module("fastml.saving.first_pickles").upgrade(self)
+        elif release != __version__:
+            warn(
+                f"This {type(self).__name__} was pickled by fastml {release}, and may not work in "
+                f"{__version__}. Keep models with fastml.save, whose files every later release opens."
+            )
 
     def _check_parameters(self) -> None:
         for name, rule in self._rules.items():

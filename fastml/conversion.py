@@ -200,6 +200,8 @@ def _float32_thresholds(model: Any) -> np.ndarray:
     thresholds, nodes = model.tree_.threshold.copy(), model.tree_.nodes
     tests = np.flatnonzero(np.isfinite(nodes.threshold))
     exact, gap = thresholds[tests], nodes.gap[tests]
+    if np.isnan(gap).any():
+        _refuse(model, "fastml 0.1.0 did not record whether float32 can hold its thresholds. Fit it again.")
     with np.errstate(over="ignore"):
         nearest, (below, above) = exact.astype(np.float32), gap.T.astype(np.float32)
     if (lost := np.flatnonzero((below == above) | np.isinf(below) | np.isinf(above))).size:

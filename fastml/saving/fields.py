@@ -56,8 +56,20 @@ def _are_distinct(labels: Any) -> bool:
     return all(issubclass(kind, Hashable) for kind in set(map(type, items))) and len(set(items)) == len(items)
 
 
+def _have_common_dtype(arrays: list[np.ndarray]) -> bool:
+    try:
+        np.result_type(*{labels.dtype for labels in arrays})
+    except TypeError:
+        return False
+    return True
+
+
 CATEGORIES = Rule(_are_distinct, "an array of distinct values")
 CLASSES = Rule(lambda labels: _are_distinct(labels) and len(labels) > 0, "an array of distinct labels")
+CLASSES_OF_OUTPUTS = Rule(
+    lambda outputs: list_of(CLASSES).accepts(outputs) and _have_common_dtype(outputs),
+    "a list of arrays of distinct labels, which can share a dtype",
+)
 CURVE = array(np.float64, None, finite=False)
 CV_RESULTS = Rule(
     lambda results: (

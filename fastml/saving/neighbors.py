@@ -12,7 +12,7 @@ from fastml.neighbors.classifier import Labels, label_attributes
 from fastml.neighbors.regressor import Values
 from fastml.parameters import NONE
 from fastml.saving.fields import (
-    CLASSES,
+    CLASSES_OF_OUTPUTS,
     CV_RESULTS,
     FLOATS,
     RECORD,
@@ -62,12 +62,14 @@ def restore(model: Any, fields: Fields, n_features: int) -> dict[str, Any]:
         attributes["n_neighbors_"] = fields.take("n_neighbors", count(1) | NONE)
         attributes |= present(cv_results_=fields.optional("cv_results", CV_RESULTS))
     k = attributes.get("n_neighbors_", model.n_neighbors)
-    return attributes | _open_index(model, features, k, fields)
-
-
-def _open_index(model: Any, features: Features, k: int | None, fields: Fields) -> dict[str, Any]:
-    """Under the fit's metric, whatever the parameters have become. Even a tree waits until it is needed."""
     metric, metric_params = fields.take("metric", TEXT), fields.take("metric_params", RECORD)
+    return attributes | index_attributes(model, features, k, metric, metric_params)
+
+
+def index_attributes(
+    model: Any, features: Features, k: Any, metric: str, metric_params: dict
+) -> dict[str, Any]:
+    """Under the fit's metric, whatever the parameters have become. Even a tree waits until it is needed."""
     as_fitted = copy.copy(model).set_params(
         metric=metric, metric_params=metric_params, p=None, algorithm="brute"
     )
@@ -88,7 +90,7 @@ def _restore_sparse_rows(fields: Fields, n_features: int) -> sparse.csr_array:
 
 
 def _restore_labels(fields: Fields, n_rows: int) -> dict[str, Any]:
-    classes = fields.take("classes", list_of(CLASSES))
+    classes = fields.take("classes", CLASSES_OF_OUTPUTS)
     codes = fields.take("labels", list_of(array(np.int32, n_rows)))
     require(len(codes) == len(classes), "fitted.classes and fitted.labels must have an array for each output")
     labels = list(map(Labels, classes, codes))

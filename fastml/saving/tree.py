@@ -9,7 +9,7 @@ from fastml.kernels.tree.structure import subtree_sums
 from fastml.parameters import number
 from fastml.saving.fields import (
     CATEGORIES,
-    CLASSES,
+    CLASSES_OF_OUTPUTS,
     CV_RESULTS,
     Fields,
     array,
@@ -135,7 +135,7 @@ def _restore_predictions(fields: Fields, n_nodes: int) -> tuple[dict, np.ndarray
 
 def _restore_shares(fields: Fields, n_nodes: int) -> tuple[dict, np.ndarray, dict]:
     """As `_restore_predictions`."""
-    classes, shares = fields.take("classes", list_of(CLASSES)), fields.record("shares")
+    classes, shares = fields.take("classes", CLASSES_OF_OUTPUTS), fields.record("shares")
     n_classes = np.array([len(labels) for labels in classes])
     slots = shares.take("class", array(np.int32, None))
     value, bounds = (

@@ -26,7 +26,6 @@ class Nodes(NamedTuple):
     impurity: np.ndarray
     column: np.ndarray  # NONE at a leaf
     threshold: np.ndarray  # values up to this go to the first child; NaN unless the column is numeric
-    gap: np.ndarray  # (nodes, 2): the training values on either side of a finite threshold
     saw_missing: np.ndarray  # whether `missing_child` was learnt from training rows
     missing_child: np.ndarray  # NONE if a missing value goes to every child
     unseen_child: np.ndarray  # for a category with no route; NONE if its row stops here
@@ -36,6 +35,8 @@ class Nodes(NamedTuple):
     value_bounds: np.ndarray
     value_slot: np.ndarray  # the output or, counting on through all outputs, the class
     value: np.ndarray  # a prediction, or a class's share; classes that no row has are left out
+    # (nodes, 2): the training values on either side of a finite threshold. Pickles from 0.1.0 end before it.
+    gap: np.ndarray = np.empty((0, 2))
 
 
 @dataclass
@@ -91,14 +92,17 @@ def assemble(records: Records, cuts: np.ndarray, cells: Cells, fractional: bool)
     del records.values, starts, order
 
     tests, routes = records.tests, records.routes
-    *of_tests, route_bounds = order_tests(tests, cuts, number, children, first_child, fallback)
+    column, threshold, gap, *on_missing, route_bounds = order_tests(
+        tests, cuts, number, children, first_child, fallback
+    )
     levels = route_child = np.empty(0, np.int32)
     if len(routes):
         owner = number[tests["node"]].repeat(tests["n_routes"])
         levels = cells(routes["row"], tests["column"].repeat(tests["n_routes"])).astype(np.int32)
         by_level = np.argsort(owner.astype(np.int64) << 32 | levels)
         levels, route_child = levels[by_level], children[first_child[owner] + routes["branch"]][by_level]
-    return Nodes._make([parent, *summaries, *of_tests, fallback, route_bounds, levels, route_child, *values])
+    of_tests = column, threshold, *on_missing, fallback, route_bounds, levels, route_child
+    return Nodes._make([parent, *summaries, *of_tests, *values, gap])
 
 
 def cut_at(nodes: Nodes, kept: np.ndarray, is_leaf: np.ndarray) -> Nodes:

@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import StratifiedKFold
@@ -117,6 +117,18 @@ RECIPES = {
     "neighbors_classifier": Recipe(f.KNeighborsClassifier("cv", max_neighbors=7), FRAME, TWO),
     "neighbors_sparse": Recipe(f.KNeighborsRegressor(weights="distance"), SPARSE, PAIRS),
 }
+# 0.1.0 pickled each route of the neighbours in a way of its own.
+ROUTE_RECIPES = {
+    "kd_tree": Recipe(f.KNeighborsRegressor(2, algorithm="kd_tree"), X, NUMBERS),
+    "screen": Recipe(f.KNeighborsClassifier(3, algorithm="brute"), X, PAIRS > 0),
+    "precomputed": Recipe(
+        f.NearestNeighbors(n_neighbors=2, metric="precomputed"), abs(X[:12, :1] - X[:12, 0]), None
+    ),
+    "haversine_tree": Recipe(f.NearestNeighbors(n_neighbors=2, metric="haversine"), X[:, :2], None),
+    "haversine_scan": Recipe(
+        f.NearestNeighbors(n_neighbors=2, metric="haversine", algorithm="brute"), X[:, :2], None
+    ),
+}
 
 
 @cache
@@ -157,10 +169,10 @@ def questions(model, X, y):
     if getattr(model, "_evidence_", None) or (has_sums and model._is_plain_):
         asked["standard_errors"] = lambda: model.summary().std_err
         asked["summary"] = lambda: repr(model.summary())
+    answer = getattr(model, "predict_proba", None) or getattr(model, "predict", None)
     if getattr(model, "warm_start", False):
-        asked["resumed"] = lambda: model.fit(X, y).predict_proba(X)
+        asked["resumed"] = lambda: model.fit(X, y) and answer(X)
     elif has_sums or (hasattr(model, "coefs_") and hasattr(model, "partial_fit")):
-        answer = getattr(model, "predict_proba", model.predict)
         asked["resumed"] = lambda: model.partial_fit(X[:40], y[:40]) and answer(X)
     return asked
 
@@ -168,6 +180,29 @@ def questions(model, X, y):
 def answers(model, X, y):
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         return {name: ask() for name, ask in questions(model, X, y).items()}
+
+
+def plain_answers(model, recipe):
+    """As lists for JSON, and without the answers in words, which later releases may word better."""
+    return {
+        question: [
+            np.asarray(part).tolist() for part in (answer if type(answer) in (list, tuple) else [answer])
+        ]
+        for question, answer in answers(model, recipe.X, recipe.y).items()
+        if not isinstance(answer, str)
+    }
+
+
+def assert_answers(model, recipe, expected):
+    """Processors round sums differently, and solvers stop anywhere within their tolerance."""
+    found, is_float32 = plain_answers(model, recipe), getattr(recipe.X, "dtype", None) == np.float32
+    for question, parts in expected.items():
+        tolerance = 1e-4 if is_float32 or question == "resumed" else 1e-9
+        for part, expected_part in zip(found[question], parts, strict=True):
+            if np.asarray(expected_part).dtype.kind == "f":
+                assert_allclose(part, expected_part, tolerance, tolerance, err_msg=question)
+            else:
+                assert_array_equal(part, expected_part, question)
 
 
 def assert_same(ours, theirs, place="model"):

@@ -124,6 +124,12 @@ BAD_FIELDS = [
     ("logistic", "fitted.classes", {"$objects": [1, 2, 3]}, "fitted.coef must be"),
     ("logistic", "metadata_requests", {"partial_fit": {"classes": True}}, "no such metadata"),
     ("tree_cv", "parameters.cv", {"$splitter": ["GridSearchCV", {}]}, "not one of scikit-learn's splitters"),
+    (
+        "tree_outputs",
+        "fitted.classes",
+        [{"$strings": ["a"]}, {"$array": ["fitted.classes.1.npy"]}],
+        "share a dtype",
+    ),
     ("tree_regressor", "n_features", 2**31 - 1, "is_categorical must be"),
     ("neighbors_sparse", "n_features", 2**40, "over 67,108,864 columns"),
     ("neighbors", "fitted.metric", "haversine", "does not take"),

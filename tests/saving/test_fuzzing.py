@@ -73,7 +73,7 @@ def damage_cell(parts, rng):
 def damage_shape(parts, rng):
     name = pick(rng, list(parts.arrays))
     array = np.atleast_1d(parts.arrays[name])
-    with suppress(ValueError), np.errstate(all="ignore"):
+    with suppress(ValueError, RuntimeError), np.errstate(all="ignore"):  # not every cast exists
         parts.arrays[name] = pick(
             rng,
             [
@@ -97,6 +97,8 @@ def damage_bytes(path, rng):
 def use(model, X, y):
     """A wrong but consistent model may refuse a question. It may not fail in any other way."""
     repr(model)
+    if getattr(model, "n_neighbors", 0) is None:  # allowed, and then each call must give its own
+        model.n_neighbors = 5
     for ask in questions(model, X, y).values():
         with suppress(ValueError):
             ask()
@@ -121,8 +123,8 @@ def test_damaged_files(name, tmp_path):
         except ModelFileError:
             continue
         n_loaded += 1
-        if getattr(model, "warm_start", False):
-            model.max_iter = min(model.max_iter, 4)
+        if getattr(model, "warm_start", False):  # a refit does whatever its settings ask
+            model.max_iter, model.class_weight = min(model.max_iter, 4), None
         with warnings.catch_warnings(action="ignore"):  # huge weights overflow
             use(model, *RECIPES[name][1:])
     assert 0 < n_loaded < ROUNDS
