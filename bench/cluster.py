@@ -39,7 +39,8 @@ def fitting(name: str, **parameters: Any) -> Callable[[Any, Any], Any]:
 CASES = {
     "least squares": Case(fitting("LinearRegression"), 2_500_000, 600),
     "logistic": Case(fitting("LogisticRegression"), 10_000_000, 50, 8),
-    "tree": Case(fitting("DecisionTreeClassifier", max_bins=256, max_depth=10), 10_000_000, 50),
+    "tree, depth 10": Case(fitting("DecisionTreeClassifier", max_bins=256, max_depth=10), 10_000_000, 50),
+    "tree, any depth": Case(fitting("DecisionTreeClassifier", max_bins=256), 4_000_000, 50),
     "neighbours": Case(search, 10_000_000, 50),
     "network": Case(fitting("MLPClassifier", max_iter=1, random_state=0), 10_000_000, 50),
 }
@@ -89,7 +90,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=2)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    print(f"{'':34}{'1 worker':>10}{'2 workers':>11}{'gain':>7}{'a tenth of the rows':>21}{'ratio':>7}")
+    print(f"{'':38}{'1 worker':>10}{'2 workers':>11}{'gain':>7}{'a tenth of the rows':>21}{'ratio':>7}")
     for name, case in CASES.items():
         if re.search(options.pattern, name):
             measure = partial(best_seconds, case, rounds=options.rounds)
@@ -99,7 +100,7 @@ def main() -> None:
                 tenth, both = measure(case.n_rows // 10), measure(case.n_rows)
             title = f"{name}, {case.n_rows:,} x {case.n_columns}"
             by_workers = f"{alone:8.2f} s{both:9.2f} s{alone / both:6.2f}x"
-            print(f"{title:34}{by_workers}{tenth:19.2f} s{both / tenth:6.1f}x", flush=True)
+            print(f"{title:38}{by_workers}{tenth:19.2f} s{both / tenth:6.1f}x", flush=True)
 
 
 if __name__ == "__main__":

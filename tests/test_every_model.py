@@ -58,6 +58,12 @@ def test_a_table_at_an_odd_address_gives_the_same_bits(model, table, order):
     assert_array_equal(fit_and_predict(model, odd, y), fit_and_predict(model, X, y))
 
 
+def test_a_field_of_packed_records_gives_the_same_bits(model, table):
+    records = np.zeros(len(table[1]), [("flag", bool), ("X", float, 20)])
+    records["X"] = table[0]
+    assert_array_equal(fit_and_predict(model, records["X"], table[1]), fit_and_predict(model, *table))
+
+
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_gets_the_same_bits(model, table):

@@ -34,6 +34,12 @@ class Site(Protocol):
     def fetch(self, held: Sequence[Held]) -> list[Any]:
         """Bring held values to this process."""
 
+    def count_slots(self) -> int:
+        """How many tasks can run at once."""
+
+    def places(self, held: Sequence[Held]) -> list[tuple[list[int], int]]:
+        """For each process that holds any of these, their positions and its threads."""
+
 
 @dataclass(frozen=True)
 class ThisProcess:
@@ -62,6 +68,12 @@ class ThisProcess:
 
     def fetch(self, held: Sequence[Held]) -> list[Any]:
         return list(held)
+
+    def count_slots(self) -> int:
+        return self.threads
+
+    def places(self, held: Sequence[Held]) -> list[tuple[list[int], int]]:
+        return [(list(range(len(held))), self.threads)]
 
 
 class InMemory(ThisProcess):

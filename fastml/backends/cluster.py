@@ -1,6 +1,7 @@
 """Runs tasks on the workers of a Dask cluster. One that is lost with its worker is run again by Dask."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from copy import deepcopy
@@ -103,6 +104,15 @@ class Cluster:
         except KeyboardInterrupt:
             _drop(unawaited)
             raise
+
+    def count_slots(self) -> int:
+        return sum(self.client.nthreads().values())
+
+    def places(self, held: Sequence[Held]) -> list[tuple[list[int], int]]:
+        holders, threads, found = self.client.who_has(list(held)), self.client.nthreads(), defaultdict(list)
+        for position, future in enumerate(held):
+            found[min(holders.get(future.key, ()), default=None)].append(position)
+        return [(positions, threads.get(worker, 1)) for worker, positions in found.items()]
 
     def _fetch_once(self, futures: list[Future]) -> list[Any]:
         try:

@@ -65,7 +65,8 @@ class Features:
             return _csr_view(self.values, rows)
         block = self.values[rows]
         # Kernels take cells at any address, and an array that has come over a network is seldom aligned.
-        if block.dtype == self.dtype and block.itemsize in block.strides:
+        size, strides = block.itemsize, block.strides
+        if block.dtype == self.dtype and size in strides and not sum(strides) % size:
             return block
         return block.astype(self.dtype)
 

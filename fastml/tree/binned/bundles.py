@@ -4,7 +4,6 @@ How they are bundled changes no bit: whole numbers add up in any order, and floa
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -40,33 +39,17 @@ class Bundle(NamedTuple):
     bounds: np.ndarray  # of their rows
 
 
-def count_slots(site: Any) -> int:
-    """How many tasks can run at once."""
-    return site.threads if isinstance(site, ThisProcess) else sum(site.client.nthreads().values())
-
-
 def encode_in_bundles(sample: ChunkedSample, encoder: Encoder) -> Chunks[Bundle]:
     chunks, site = sample.chunks, sample.chunks.site
     row_bytes = sample.table.n_columns * encoder.dtype.itemsize + BYTES_A_ROW
     most_bytes = BYTES_HERE if isinstance(site, ThisProcess) else BYTES_ON_A_WORKER
     shared, calls = site.share((encoder, sample.table.categories)), []
-    for positions, threads in _find_neighbours(chunks):
+    for positions, threads in site.places(chunks.held):
         n_bytes = row_bytes * sum(sample.sizes[position] for position in positions)
         n_bundles = min(threads * math.ceil((n_bytes + 1) / most_bytes / threads), len(positions))
         for some in np.array_split(positions, n_bundles):
             calls.append((shared, some.tolist(), *chunks.pick(some.tolist())))
     return Chunks(site, site.map(partial(_encode, sample.read), calls))
-
-
-def _find_neighbours(chunks: Chunks) -> list[tuple[list[int], int]]:
-    """For each place, the positions of the chunks that it holds, and its threads."""
-    site: Any = chunks.site
-    if isinstance(site, ThisProcess):
-        return [(list(range(len(chunks))), site.threads)]
-    holders, threads, held = site.client.who_has(chunks.held), site.client.nthreads(), defaultdict(list)
-    for position, future in enumerate(chunks):
-        held[min(holders.get(future.key, ()), default=None)].append(position)
-    return [(positions, threads.get(worker, 1)) for worker, positions in held.items()]
 
 
 def _encode(

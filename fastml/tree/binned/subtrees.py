@@ -12,7 +12,6 @@ from fastml.backends.memory import room
 from fastml.backends.threads import count_threads
 from fastml.kernels.tree.growth import COLUMN, COMMON, Stem, join_records
 from fastml.kernels.tree.segments import transpose
-from fastml.tree.binned.bundles import count_slots
 from fastml.tree.binned.crown import Bud, Levels
 from fastml.tree.binned.segments import Parcel, pack
 from fastml.tree.growth import Schedule
@@ -67,7 +66,7 @@ def grow_subtrees(forest: Forest, levels: Levels, most_rows: int, row_bytes: int
         return ThisProcess(threads).each(partial(_grow_group, forest), [*zip(stems, *packed, strict=True)])
 
     # Picking out a worker's parcels takes a task for each bundle, so it is sent many groups at once.
-    loads = _deal(sizes, max(LOADS_A_THREAD * count_slots(site), len(packed) // BUNDLES_A_LOAD))
+    loads = _deal(sizes, max(LOADS_A_THREAD * site.count_slots(), len(packed) // BUNDLES_A_LOAD))
     held = iter(site.map(_pick, [(parcels, load) for load in loads for parcels in packed]))
     calls = [(_pick(stems, load), *islice(held, len(packed))) for load in loads]
     return [*chain(*site.each(partial(_grow_load, forest), calls))]
