@@ -8,6 +8,7 @@ from scipy import linalg
 from fastml.backends.blas import one_blas_thread
 from fastml.kernels.linear.elimination import eliminate
 from fastml.kernels.vector import doubled
+from fastml.linear_model.blocks import new_panel
 from fastml.linear_model.least_squares.cholesky import MOST_AMPLIFICATION, factor
 from fastml.linear_model.least_squares.sums import Sums, widen
 
@@ -75,9 +76,14 @@ def solve_quickly(sums: Sums, alpha: float) -> Solution | None:
 
 def triangularise(stack: np.ndarray, shift: np.ndarray, noise: np.ndarray, n_pivots: int) -> np.ndarray:
     """Run `eliminate` on the stack, in slices short enough for Ctrl-C. Returns the Cholesky factor's rows."""
-    triangle, step = np.zeros((n_pivots, len(shift))), max(1, CELLS_ELIMINATED_AT_ONCE // len(shift) ** 2)
+    size, work = len(shift), stack
+    triangle, step = np.zeros((n_pivots, size)), max(1, CELLS_ELIMINATED_AT_ONCE // size**2)
+    if size > SMALL_SIZE:  # then it pays to start each row on a cache line
+        work = new_panel(2 * size, size).reshape(2, size, -1)[:, :, :size]
+        work[:] = stack
     for start in range(0, n_pivots, step):
-        eliminate(stack, shift, noise, start, min(start + step, n_pivots), triangle)
+        eliminate(work, shift, noise, start, min(start + step, n_pivots), triangle)
+    stack[:] = work
     return triangle
 
 

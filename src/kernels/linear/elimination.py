@@ -1,25 +1,51 @@
 """Gauss-Jordan elimination on a Gram matrix held to about 32 digits."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fastml.kernels.compiling import kernel
-from fastml.kernels.vector import Array, Block, formula, load_clipped, span, store_clipped, zeros
+from fastml.kernels.vector import (
+    Array,
+    Block,
+    formula,
+    load,
+    load_clipped,
+    maximum,
+    minimum,
+    span,
+    store,
+    store_clipped,
+    when,
+    where,
+    zeros,
+)
 from fastml.kernels.vector.doubled import Doubled, add, exact_sum, negated, reciprocal, times
 
 
 @formula
 def _update_row(sums: Array, row: Block, first: Block, factor: Doubled, source: Block, keep: bool) -> None:
     """From column `first` on, row = factor·source, plus what it held if `keep`."""
-    vector = zeros(np.float64)
+    vector, size = zeros(np.float64), sums.shape[2]
 
-    def cells(line: Block, at: Block) -> Doubled:
-        return load_clipped(vector, sums[0, line], at), load_clipped(vector, sums[1, line], at)
+    def update(at: Block, part: Array, read: Callable, write: Callable) -> None:
+        def cells(line: Block) -> Doubled:
+            return read(vector, part[0, line], at), read(vector, part[1, line], at)
 
-    for at in span(first, sums.shape[2], vector.lanes):
-        product = times(cells(source, at), factor)
-        high, low = add(cells(row, at), product) if keep else exact_sum(*product)
-        store_clipped(sums[0, row], at, high)
-        store_clipped(sums[1, row], at, low)
+        product = times(cells(source), factor)
+        high, low = add(cells(row), product) if keep else exact_sum(*product)
+        write(part[0, row], at, high)
+        write(part[1, row], at, low)
+
+    # Between its ragged ends, the row goes in vectors that straddle no cache lines.
+    head_end = minimum((first + vector.lanes - 1) & -vector.lanes, size)
+    tail = maximum(size & -vector.lanes, head_end)
+    for at in span(head_end, tail, vector.lanes):
+        update(at, sums, load, store)
+    for end in span(0, 2):
+        at, stop = where(end == 0, first, tail), where(end == 0, head_end, size)
+        with when(at < stop):
+            update(at, sums[:, :, :stop], load_clipped, store_clipped)
 
 
 @kernel
