@@ -58,7 +58,7 @@ def _convert_logistic(model: Any, kind: type) -> BaseEstimator:
         model,
         kind,
         *("coef_", "intercept_", "n_iter_"),
-        without=("penalty", "C", "dual", "n_jobs"),
+        without=("penalty", "C", "dual", "intercept_scaling", "n_jobs"),
         solver="saga" if l1 else "lbfgs",
         l1_ratio=l1 / strength if l1 else 0.0,
         **penalty,

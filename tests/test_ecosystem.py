@@ -132,7 +132,8 @@ def test_displays_of_scores(model, shared_axes):
         roc_auc_score(y, chances)
     )
     assert_array_equal(
-        CalibrationDisplay.from_estimator(*arguments, n_bins=5, ax=shared_axes).y_prob, chances
+        CalibrationDisplay.from_estimator(*arguments, n_bins=5, strategy="uniform", ax=shared_axes).y_prob,
+        chances,
     )
     matrix = ConfusionMatrixDisplay.from_estimator(
         *arguments, colorbar=False, ax=shared_axes
