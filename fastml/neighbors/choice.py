@@ -114,7 +114,7 @@ class Chooser:
         """The code types worth trying, each with the least that it could cost."""
         kinds = code_types(self.X.shape[1]) if isinstance(self.metric, Euclidean | Cosine) else []
         least = {kind: costs.sharpest_screen(self.X, count_words(self.X, kind), self.k) for kind in kinds}
-        return {kind: cost for kind, cost in least.items() if TOLERANCE * cost < self.plain_cost}
+        return {kind: cost for kind, cost in least.items() if cost < self.plain_cost}
 
     def _true_reach(self, scan: Route) -> np.ndarray:
         """Each probe's distance to its farthest neighbour among all the rows."""

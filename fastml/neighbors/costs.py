@@ -14,6 +14,7 @@ from fastml.kernels.neighbors.screen import BATCH
 from fastml.kernels.neighbors.shortlist import LANES, STRIP, Shortlists
 
 NEAR_CACHE_BYTES, FAR_CACHE_BYTES = 1e6, 16e6
+RANKING = 90  # of the first rows that a tree or a plain scan offers; a screen offers too few at a time
 FEWEST_TREE_STEPS = 8  # that a query takes, even in two or three dimensions
 # A low guess at the power of the rows that a tree's steps follow when it prunes nothing.
 STEEPEST_GROWTH = 0.7
@@ -76,7 +77,7 @@ def survivor(X: np.ndarray) -> float:
 def plain_scan(X: np.ndarray, k: int) -> float:
     """Of measuring every row and listing the best. Of the first run, few more than k enter a short list."""
     first = run_strips(X) * STRIP if k < STRIP else k
-    return measuring_all(X) + (k + k * math.log(max(1, len(X) / first))) * _insertion(k)
+    return RANKING + measuring_all(X) + (k + k * math.log(max(1, len(X) / first))) * _insertion(k)
 
 
 def sharpest_screen(X: np.ndarray, words: int, k: int) -> float:
@@ -87,7 +88,7 @@ def sharpest_screen(X: np.ndarray, words: int, k: int) -> float:
 
 def shallowest_tree(X: np.ndarray, k: int) -> float:
     """Of a tree that prunes as well as any can."""
-    return FEWEST_TREE_STEPS * tree_step(X) + k * _insertion(k)
+    return RANKING + FEWEST_TREE_STEPS * tree_step(X) + k * _insertion(k)
 
 
 def _miss_rate(X: np.ndarray, cache_bytes: float) -> float:

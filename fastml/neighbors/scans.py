@@ -18,7 +18,7 @@ from fastml.kernels.neighbors.sparse import QueryTable, scan_sparse
 from fastml.kernels.tile import aligned_zeros, round_up
 from fastml.neighbors import costs
 
-FEWEST_ALIGNED_CELLS = 1 << 14  # a smaller table is scanned before aligning its panels would pay
+FEWEST_ALIGNED_CELLS = 1 << 12  # a smaller table is scanned before aligning its panels would pay
 MOST_SPREAD_CELLS = 1 << 16  # so few are scanned as dense before the sparse scan could set itself up
 TRANSPOSING_EFFORT = 16  # high, so that a block of the copy stays in the cache
 
