@@ -358,3 +358,24 @@ def test_float32_sums_leave_standard_errors_three_digits(closeness, rng, monkeyp
         X, y = X.astype(np.float32), X[:, 3] + rng.normal(size=len(X))
         narrow, wide = (LinearRegression().fit(table, y).summary() for table in (X, X.astype(float)))
         assert_allclose(narrow.std_err, wide.std_err, rtol=1e-3)
+
+
+def test_large_columns_that_can_fit_the_rows_alone_still_get_short_coefficients(rng):
+    X = sparse.random_array((50, 3000), density=0.01, rng=rng).toarray()
+    X[:, :100], y = rng.normal(size=(50, 100)) * np.geomspace(1e2, 1e4, 100), rng.normal(size=50)
+    assert relative_error(Ridge().fit(sparse.csr_array(X), y).coef_, Ridge().fit(X, y).coef_) < 1e-5
+
+
+def test_a_constant_target_of_a_wide_sparse_table(rng):
+    X = sparse.random_array((300, 5000), density=0.01, format="csr", rng=rng)
+    assert_allclose(
+        theta_of(LinearRegression().fit(X, np.full(300, 0.1)))[0], np.eye(1, 5001)[0] / 10, atol=1e-15
+    )
+
+
+def test_positive_on_a_few_rows_with_many_zeros(rng):
+    for _ in range(300):
+        X, y = rng.normal(size=(3, 50)) * (rng.random((3, 50)) < 0.4), rng.normal(size=3)
+        model = Ridge(positive=True).fit(X, y)
+        slopes = (model.predict(X) - y) @ X + model.coef_
+        assert_allclose(np.minimum(slopes, model.coef_), 0, atol=1e-9)

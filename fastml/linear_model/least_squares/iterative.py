@@ -1,5 +1,7 @@
 """Least squares without a Gram matrix, for sparse tables with many columns. Each step is one pass."""
 
+from functools import partial
+
 import numpy as np
 from scipy import optimize
 
@@ -36,12 +38,17 @@ class _Centred:
         return loss, (slopes[1:] - self.means * slopes[0]) * self.varies
 
     def best_levels(self) -> np.ndarray:
-        def add_targets(chunk: Rows) -> np.ndarray:
+        """The second round makes a constant target's exact; steps would chase its rounding."""
+
+        def add_gaps(levels: np.ndarray | float, chunk: Rows) -> np.ndarray:
             Y, weights = chunk.alongside
             assert Y is not None
-            return Y.sum(axis=0) if weights is None else weights @ Y
+            return (Y - levels).sum(axis=0) if weights is None else weights @ (Y - levels)
 
-        return passes.over_chunks(self.rows, add_targets, add_results) * self.inverse_weight
+        rough = passes.over_chunks(self.rows, partial(add_gaps, 0.0), add_results) * self.inverse_weight
+        return (
+            rough + passes.over_chunks(self.rows, partial(add_gaps, rough), add_results) * self.inverse_weight
+        )
 
     def scales(self, alpha: float) -> np.ndarray:
         """Factors that give each column, with its penalty, unit norm."""
@@ -78,8 +85,10 @@ def _unbounded(
         System(times, scales**2, scales),
         -centred.gradient(np.zeros(len(scales)), level, target)[1],
     )
-    if not len(squares) or alpha > SLIGHT_PENALTY * (usual_square := np.median(squares)):
+    n_loose = np.count_nonzero(alpha <= SLIGHT_PENALTY * squares)  # columns that hardly feel the penalty
+    if not n_loose or 2 * n_loose < min(len(squares), centred.rows.features.n_rows):
         return conjugate_gradients(system, right, tol, max_iter)
+    usual_square = np.median(squares)
     if len(squares) < centred.rows.features.n_rows and squares.max() > UNEVEN_SQUARES * usual_square:
         coef, steps = conjugate_gradients(system, right, tol, min(max_iter, MOST_TRIAL_STEPS))
         if steps < min(max_iter, MOST_TRIAL_STEPS) and _is_in_span(centred, coef, scales, 2 * steps):

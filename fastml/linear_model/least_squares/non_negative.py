@@ -34,7 +34,15 @@ def solve_non_negative(table: np.ndarray, targets: np.ndarray) -> np.ndarray:
     table, most_steps = table / norms, MOST_STEPS_A_COLUMN * len(norms)
     if table.size * min(table.shape) > MOST_UNBROKEN_WORK:
         return np.array([_grow_support(table, y, most_steps) for y in targets.T]) / norms
-    return np.array([optimize.nnls(table, y, maxiter=most_steps)[0] for y in targets.T]) / norms
+    return np.array([_solve_in_one_call(table, y, most_steps) for y in targets.T]) / norms
+
+
+def _solve_in_one_call(table: np.ndarray, y: np.ndarray, most_steps: int) -> np.ndarray:
+    """SciPy's answer is checked, since on a table with many zeros it is not always the best."""
+    values = optimize.nnls(table, y, maxiter=most_steps)[0]
+    pulls = (y - table @ values) @ table
+    is_best = np.where(values > 0, abs(pulls), pulls).max() <= 1e-12 * (np.linalg.norm(y) + values.sum())
+    return values if is_best else _grow_support(table, y, most_steps)
 
 
 def _guess_support(table: np.ndarray, y: np.ndarray) -> np.ndarray:
