@@ -78,7 +78,8 @@ def test_bundles_change_no_bit(rng, site, monkeypatch, hand_over_at):
     hand_over_at(700)
     expected = DecisionTreeRegressor(max_bins=32).fit(X, y)
     in_turn = [([3, 0], 1), ([1], 1), ([2], 1)]
-    monkeypatch.setattr("fastml.tree.binned.bundles._find_neighbours", lambda _: in_turn)
+    for kind in ("chunks.ThisProcess", "cluster.Cluster"):
+        monkeypatch.setattr(f"fastml.backends.{kind}.places", lambda *_: in_turn)
     assert_same_tree(clone(expected).fit(X, y), expected)
 
 
