@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from operator import is_
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -88,7 +88,7 @@ class Evaluator:
             return is_finite
 
         if not all(run_each(answer_block, self._blocks(features, dtype), threads)):
-            refuse_bad_cells(features, dtype)
+            _refuse_flawed_scores(features)
         return result
 
     def mark(self, lesson: Lesson, activation: str, task: Task, threads: int) -> list[Marks]:
@@ -113,9 +113,14 @@ class Evaluator:
         return [*filter(None, run_each(mark_block, self._blocks(lesson.features, dtype, share), threads))]
 
     def network(self, question: Question) -> FittedNetwork:
-        activation, link, _ = question
+        """Each part of the question may have been set since the fit."""
+        (activation, link, width), n_outputs = question, self.sizes[-1]
+        if activation not in ACTIVATIONS:
+            raise ValueError(f"activation must be one of {list(ACTIVATIONS)}. Got {activation!r} instead.")
         if link not in LINKS:
             raise ValueError(f"out_activation_ must be one of {list(LINKS)}. Got {link!r} instead.")
+        if width not in (CHOICE, n_outputs, max(2, n_outputs)):
+            raise ValueError(f"classes_ or n_outputs_ call for {width} outputs, but coefs_ give {n_outputs}.")
         spare = -len(self.coefs) % LAYERS_PER_COMPILATION
         coefs, intercepts = ((*arrays, *arrays[:1] * spare) for arrays in (self.coefs, self.intercepts))
         return FittedNetwork(len(self.coefs), coefs, intercepts, ACTIVATIONS[activation], LINKS[link])
@@ -164,8 +169,13 @@ class OneRow:
     def answer(self, features: Features) -> np.ndarray:
         self.X[...] = features.values
         if not self.run():
-            refuse_bad_cells(features, self.X.dtype)
+            _refuse_flawed_scores(features)
         return self.result.copy()
+
+
+def _refuse_flawed_scores(features: Features) -> NoReturn:
+    features.require_finite()
+    raise ValueError("The network's scores are not finite: X, or its weights, are too large or hold NaN.")
 
 
 def _blank(n_rows: int, width: int, dtype: np.dtype, make: Callable = np.empty) -> np.ndarray:

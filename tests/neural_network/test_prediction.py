@@ -95,3 +95,26 @@ def test_predictions_follow_edited_weights_and_refuse_misshapen_ones(n_rows):
     model.coefs_[1] = np.ones((2, 3))
     with pytest.raises(ValueError, match="have shapes"):
         model.predict(X)
+
+
+@pytest.mark.parametrize("n_rows", [1, 61])
+def test_rows_whose_scores_overflow_get_no_class(n_rows):
+    X, y = problem("classes")
+    X = X.astype(np.float32)
+    model = fit(MLPClassifier(max_iter=1, random_state=0), X, y)
+    model.coefs_[0] *= 10
+    X[0] = np.finfo(np.float32).min  # a common mark for "no data"
+    for method in (model.predict, model.predict_proba):
+        with pytest.raises(ValueError, match="scores are not finite"):
+            method(X[:n_rows])
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("activation", "gelu"), ("classes_", np.arange(9)), ("classes_", np.arange(2))]
+)
+def test_settings_that_do_not_suit_the_weights_are_refused_by_name(name, value):
+    X, y = problem("classes")
+    model = fit(MLPClassifier(max_iter=1), X, y)
+    setattr(model, name, value)
+    with pytest.raises(ValueError, match=name):
+        model.predict_proba(X)
