@@ -41,7 +41,7 @@ CASES = {
     "logistic": Case(fitting("LogisticRegression"), 10_000_000, 50, 8),
     "tree, depth 10": Case(fitting("DecisionTreeClassifier", max_bins=256, max_depth=10), 10_000_000, 50),
     "tree, any depth": Case(fitting("DecisionTreeClassifier", max_bins=256), 4_000_000, 50),
-    "neighbours": Case(search, 10_000_000, 50),
+    "neighbours": Case(search, 4_000_000, 50),
     "network": Case(fitting("MLPClassifier", max_iter=1, random_state=0), 10_000_000, 50),
 }
 
