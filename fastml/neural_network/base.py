@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
-from weakref import WeakKeyDictionary
+from weakref import ref
 
 import numpy as np
 from sklearn.utils import Tags, check_random_state
@@ -27,7 +28,8 @@ from fastml.neural_network.tasks import Task
 from fastml.parameters import BOOLEAN, N_JOBS, SEED, VERBOSITY, Rule, integer, number, one_of
 
 # Kept beside the models, not in them, so that predicting changes no model and a copy or pickle takes none.
-_evaluators: WeakKeyDictionary["MLP", Evaluator] = WeakKeyDictionary()
+# By id, since a subclass may have no hash. The reference removes the entry when its model dies.
+_evaluators: dict[int, tuple[Evaluator, ref]] = {}
 
 
 def _are_layer_sizes(sizes: Any) -> bool:
@@ -124,7 +126,7 @@ class MLP(Estimator):
         check_request(self, request)
         job, names = self._plan(request)
         weights, history = job.solve()
-        _evaluators.pop(self, None)
+        _evaluators.pop(id(self), None)
         return self._adopt(
             weights.sizes[0],
             names,
@@ -202,10 +204,12 @@ class MLP(Estimator):
 
     def _outputs(self, X: Any, link: str | None, width: int, finish: Callable | None = None) -> np.ndarray:
         """The outputs under that link, or the network's own. See `Question`, and `Evaluator.answer`."""
-        features, evaluator = self._read_query(X), _evaluators.get(self)
+        features, key = self._read_query(X), id(self)
+        evaluator, _ = _evaluators.get(key, (None, None))
         if evaluator is None or not evaluator.reads(self.coefs_, self.intercepts_, self.n_features_in_):
             weights = Weights(self.coefs_, self.intercepts_)
-            evaluator = _evaluators[self] = Evaluator(weights, self.n_features_in_, self.n_outputs_)
+            evaluator = Evaluator(weights, self.n_features_in_, self.n_outputs_)
+            _evaluators[key] = evaluator, ref(self, partial(_evaluators.pop, key))
         question = (self.activation, link or self.out_activation_, width)
         return evaluator.answer(features, question, finish, self.n_jobs)
 

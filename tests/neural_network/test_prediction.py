@@ -1,6 +1,8 @@
 """Predictions against plain NumPy, alone and in tables, and after users have changed the weights."""
 
+import gc
 import pickle
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
@@ -118,3 +120,16 @@ def test_settings_that_do_not_suit_the_weights_are_refused_by_name(name, value):
     setattr(model, name, value)
     with pytest.raises(ValueError, match=name):
         model.predict_proba(X)
+
+
+def test_a_subclass_with_no_hash_predicts_and_its_weights_die_with_it():
+    class Unhashable(MLPRegressor):
+        __hash__ = None
+
+    X, y = problem("numbers")
+    model = fit(Unhashable(max_iter=1), X, y)
+    assert_allclose(model.predict(X[:1]), plain_outputs(model, X[:1]), rtol=0, atol=1e-14)
+    weights = weakref.ref(model.coefs_[0])
+    del model
+    gc.collect()
+    assert weights() is None
