@@ -10,6 +10,8 @@ from sklearn.preprocessing import LabelBinarizer
 from sklearn.tree._tree import NODE_DTYPE, Tree
 from sklearn.utils import check_random_state
 
+from fastml.tree import C45Classifier
+
 COMMON_ATTRIBUTES = "n_features_in_", "feature_names_in_", "classes_", "_metadata_request"
 LEAF, NUMERIC_SPLIT, NO_CATEGORIES = -1, 0, -1  # as scikit-learn codes them
 NEAREST_CRITERION = {"gain_ratio": "entropy", "friedman_mse": "squared_error"}
@@ -202,6 +204,8 @@ def _float32_thresholds(model: Any) -> np.ndarray:
     exact, gap = thresholds[tests], nodes.gap[tests]
     if np.isnan(gap).any():
         _refuse(model, "fastml 0.1.0 did not record whether float32 can hold its thresholds. Fit it again.")
+    if isinstance(model, C45Classifier):  # its threshold is itself a training value, of any node's rows
+        gap[:, 0] = exact
     with np.errstate(over="ignore"):
         nearest, (below, above) = exact.astype(np.float32), gap.T.astype(np.float32)
     if (lost := np.flatnonzero((below == above) | np.isinf(below) | np.isinf(above))).size:

@@ -172,6 +172,14 @@ def test_rows_one_float32_apart_stay_apart(dtype, rng):
     assert_array_equal(f.DecisionTreeClassifier().fit(rows, y).to_sklearn().predict(rows), y)
 
 
+@pytest.mark.parametrize("value", np.arange(1, 10) / 10 + 1 / 3)
+def test_a_c45_threshold_taken_from_another_nodes_rows_keeps_its_side(value):
+    rows = [[0, 0.0]] * 4 + [[0, 3.0]] * 4 + [[1, value]] * 16
+    ours = f.C45Classifier().fit(rows, np.repeat([0, 1, 2], [4, 4, 16]))
+    assert value in ours.tree_.threshold
+    assert ours.to_sklearn().predict([[0, value]]) == ours.predict([[0, value]]) == 0
+
+
 SECONDS = pd.DataFrame({"when": 1.7e9 + np.arange(200)})
 REFUSALS = [
     (f.DecisionTreeClassifier(), frame(X).assign(c=TWO), "column 'c' holds categories"),
