@@ -35,6 +35,7 @@ class Parcel:
 
     value: Any
     n_bytes: int = 0
+    refusal: ValueError | None = None  # travels in place of a value, so the table's first is the one raised
 
     def __sizeof__(self) -> int:
         return self.n_bytes
@@ -49,7 +50,10 @@ class Errand:
 
     def __call__(self, *arguments: Any) -> Parcel:
         with threads_set_to(1), one_blas_thread(), np.errstate(**self.float_errors):
-            result = self.task(*map(_unwrap, arguments))
+            try:
+                result = self.task(*map(_unwrap, arguments))
+            except ValueError as error:
+                return Parcel(None, refusal=error)
         return Parcel(result, count_bytes(result))
 
 
@@ -98,9 +102,7 @@ class Cluster:
         unawaited, self._unawaited.futures = self._unawaited.futures, WeakSet()
         try:
             with _thread_given_up():
-                with suppress(Exception):  # the earliest error in time; next comes the earliest in the table
-                    return [parcel.value for parcel in self.client.gather(list(held))]
-                return [future.result().value for future in held]
+                return [*map(_unwrap, self.client.gather(list(held)))]
         except KeyboardInterrupt:
             _drop(unawaited)
             raise
@@ -146,7 +148,11 @@ def _wrap(argument: Any) -> Any:
 
 
 def _unwrap(argument: Any) -> Any:
-    return argument.value if isinstance(argument, Parcel) else argument
+    if not isinstance(argument, Parcel):
+        return argument
+    if argument.refusal is not None:
+        raise argument.refusal
+    return argument.value
 
 
 def _read(task: Callable, chunk: Any) -> Any:

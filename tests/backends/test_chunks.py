@@ -129,6 +129,16 @@ def test_refusals(site, table, spoil, message):
         open_chunks(*spoil(table[0], table[2]), 2, "numbers")
 
 
+def test_the_error_is_the_first_in_the_table_and_not_in_time(site, table):
+    def refuse(rows):
+        time.sleep(0.2 * (rows.features.first_row == 0))
+        raise ValueError(f"from row {rows.features.first_row}.")
+
+    chunks = open_chunks(chunked(table[0]), None, None, 2, None).rows.chunks
+    with pytest.raises(ValueError, match=r"from row 0\."):
+        chunks.map(refuse).join(max).each(abs)
+
+
 def test_many_results_merge_in_order(site, table):
     rows, _ = open_chunks(chunked(table[0], [1] * 40), None, None, 2, None)
     assert rows.total(lambda X, *_: X[:, 0].tolist(), merge=list.__iadd__) == table[0][:, 0].tolist()
