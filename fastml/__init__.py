@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import Any
 
+from fastml import environment  # noqa: F401
+
 __version__ = "0.2.0"
 
 _FAMILIES = {

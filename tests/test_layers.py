@@ -16,7 +16,7 @@ MAY_IMPORT = {
     "reference": set(),
     "kernels": set(),
     "inputs": {"alerts"},
-    "backends": {"inputs", "kernels"},
+    "backends": {"environment", "inputs", "kernels"},
     **dict.fromkeys(FAMILIES, FOUNDATIONS),
     "saving": {*FOUNDATIONS, *FAMILIES},
 }

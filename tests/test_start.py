@@ -55,7 +55,7 @@ def test_precompile_names_an_unknown_family():
 
 def test_show_config(capsys, monkeypatch, tmp_path):
     monkeypatch.setenv("FASTML_CACHE", str(tmp_path))
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setattr("fastml.environment.OMP_NUM_THREADS", "1")
     fastml.show_config()
     shown = {line[:14].strip(): line[14:] for line in capsys.readouterr().out.splitlines()}
     assert shown["processor"].startswith(processor.NAME)

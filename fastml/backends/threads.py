@@ -11,6 +11,8 @@ from typing import TypeVar
 
 import joblib
 
+from fastml import environment
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -49,7 +51,7 @@ def count_threads(n_jobs: int | None) -> int:
     if n_jobs is not None and n_jobs > 0:
         return n_jobs
     cores = _usable_cores()
-    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
+    limit = environment.OMP_NUM_THREADS.partition(",")[0]
     if limit.isdigit():
         cores = min(cores, int(limit))
     return max(1, cores + 1 + (n_jobs or -1))

@@ -2,6 +2,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from fastml import environment
 from fastml.backends import threads
 from fastml.backends.blas import one_blas_thread
 from fastml.backends.rows import MOST_BLOCK_CELLS, ROW_ALIGNMENT, Rows, split_rows
@@ -67,7 +69,8 @@ def test_an_error_drops_the_remaining_items(error):
 )
 def test_thread_count(n_jobs, limit, expected, monkeypatch):
     monkeypatch.setattr(threads, "_usable_cores", lambda: 8)
-    monkeypatch.setenv("OMP_NUM_THREADS", limit)
+    monkeypatch.setattr(environment, "OMP_NUM_THREADS", limit)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # as starting a local Dask cluster does
     assert count_threads(n_jobs) == expected
 
 
@@ -81,6 +84,14 @@ def test_blas_is_held_until_the_last_holder_leaves():
                 pass
             assert counts() == {1}
         assert counts() == {2}
+
+        first = one_blas_thread()
+        with ThreadPoolExecutor(1) as elsewhere:
+            elsewhere.submit(first.__enter__).result()
+            with one_blas_thread():
+                elsewhere.submit(first.__exit__, None, None, None).result()
+                assert counts() == {1}
+            assert counts() == {2}
 
 
 @given(st.integers(1, 10**7), st.integers(1, 1000), st.floats(0.1, 100))
