@@ -379,3 +379,14 @@ def test_positive_on_a_few_rows_with_many_zeros(rng):
         model = Ridge(positive=True).fit(X, y)
         slopes = (model.predict(X) - y) @ X + model.coef_
         assert_allclose(np.minimum(slopes, model.coef_), 0, atol=1e-9)
+
+
+def test_a_wide_sparse_fit_that_iteration_cannot_finish_is_solved_directly(rng, monkeypatch):
+    monkeypatch.setattr(routes, "DEFAULT_MAX_ITER", 20)
+    uneven = rng.normal(size=(40, 40)) * 10 ** rng.uniform(0, 5, 40)
+    X = sparse.hstack([uneven, sparse.random_array((40, 33_000), density=5e-4, rng=rng)], format="csr")
+    y = rng.normal(size=40)
+    expected = peer.Ridge(solver="svd").fit(X.toarray(), y).coef_
+    assert relative_error(Ridge().fit(X, y).coef_, expected) < 1e-8
+    with pytest.warns(ConvergenceWarning):
+        Ridge(max_iter=20).fit(X, y)
