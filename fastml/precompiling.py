@@ -30,7 +30,7 @@ class Table(NamedTuple):
 def precompile(*families: str) -> None:
     """Compile the kernels into the cache now, so that no later process waits for them.
 
-    Covers float32 and float64; C order, Fortran order and sparse rows; and the usual options.
+    Covers float32 and float64; C order, Fortran order and sparse rows; and the usual options. It takes a minute or two.
 
     Parameters
     ----------
@@ -90,6 +90,10 @@ def _exercise_neighbors(table: Table) -> None:
         _answer(KNeighborsClassifier(metric=metric, algorithm=algorithm).fit(X, table.many_classes), X)
     _answer(NearestNeighbors(n_neighbors=50).fit(X), X)
     NearestNeighbors().fit(X).radius_neighbors(X[:50])
+    if not sparse.issparse(X):  # only this family has kernels of its own for integers
+        for dtype, algorithm in product([np.int64, np.uint8], ["auto", "brute", "kd_tree"]):
+            whole = abs(9 * X).astype(dtype)
+            _answer(NearestNeighbors(algorithm=algorithm).fit(whole), whole)
 
 
 EXERCISES: dict[str, Callable[[Table], None]] = {
