@@ -46,7 +46,7 @@ BUILD_KEY = _build_key()  # of the sources as they were imported
 @cache  # once is enough
 def _say_compiling() -> None:
     if sys.stderr is not None and sys.stderr.isatty():
-        print("fastml: compiling for this processor; later runs will start at once.", file=sys.stderr)
+        print("fastml: compiling for this processor; later runs will reuse the code.", file=sys.stderr)
 
 
 class KernelCache(caching.NullCache):
