@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from multiprocessing.util import Finalize
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ CHUNKS = 8
 def on_cluster(path: str, **parameters: Any) -> Contender:
     def prepare(X: np.ndarray, y: np.ndarray) -> Callable[[], Any]:
         client = start_cluster(workers=2)
+        Finalize(None, client.shutdown, exitpriority=1)  # a contender's process skips `atexit`
         return fitting(path, **parameters)(*held_in_chunks(client, CHUNKS, X, y))
 
     return prepare
