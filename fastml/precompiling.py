@@ -30,7 +30,8 @@ class Table(NamedTuple):
 def precompile(*families: str) -> None:
     """Compile the kernels into the cache now, so that no later process waits for them.
 
-    Covers float32 and float64; C order, Fortran order and sparse rows; and the usual options. It takes a minute or two.
+    Covers float32 and float64; C order, Fortran order and sparse rows; and the usual options.
+    It takes a minute or two.
 
     Parameters
     ----------
