@@ -1,4 +1,5 @@
 import logging
+import signal
 
 import numpy as np
 import pytest
@@ -8,6 +9,8 @@ from bench.data import FOLDER
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+# A shell's background jobs start with SIGINT ignored, and the tests of Ctrl-C would wait for ever.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
