@@ -47,12 +47,15 @@ class Errand:
 
     task: Callable[..., Any]
     float_errors: Any
+    is_fetched: bool = False  # by `Cluster.fetch`, which raises what a parcel refused
 
     def __call__(self, *arguments: Any) -> Parcel:
         with threads_set_to(1), one_blas_thread(), np.errstate(**self.float_errors):
             try:
                 result = self.task(*map(_unwrap, arguments))
             except ValueError as error:
+                if not self.is_fetched:
+                    raise
                 return Parcel(None, refusal=error)
         return Parcel(result, count_bytes(result))
 
@@ -139,7 +142,8 @@ def _drop(futures: Iterable[Future]) -> None:
 
 def _plan(task: Callable[..., Any], calls: Sequence[tuple]) -> list[Task]:
     """Dask learns how long tasks take by the start of their names."""
-    name, errand = f"fastml-{funcname(task).strip('<_>')}-{uuid4().hex}", Errand(task, np.geterr())
+    name = f"fastml-{funcname(task).strip('<_>')}-{uuid4().hex}"
+    errand = Errand(task, np.geterr(), is_fetched=True)
     return [Task((name, n), errand, *map(_wrap, arguments)) for n, arguments in enumerate(calls)]
 
 
