@@ -12,6 +12,8 @@ Value = TypeVar("Value")
 Result = TypeVar("Result")
 Held: TypeAlias = Any  # a value, or a future of one: pass it to a task, or `fetch` it
 
+MERGED_AT_ONCE = 16  # so neither a worker nor the client takes in more results than this
+
 
 class Site(Protocol):
     """Where tasks run. A task may be run again after a fault, so it must leave its arguments unchanged.
@@ -114,3 +116,11 @@ class Chunks(Generic[Value]):
 
     def _calls(self, others: tuple) -> list[tuple]:
         return list(zip(self.held, *others, strict=True))
+
+
+def merge_down(parts: Sequence[Held], merge_each: Callable[[list[tuple]], Sequence[Held]]) -> tuple:
+    """Merge runs of consecutive parts, stage by stage, until one task can take all that are left."""
+    while len(parts) > MERGED_AT_ONCE:
+        starts = range(0, len(parts), MERGED_AT_ONCE)
+        parts = merge_each([tuple(parts[start : start + MERGED_AT_ONCE]) for start in starts])
+    return tuple(parts)

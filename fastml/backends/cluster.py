@@ -18,13 +18,11 @@ from dask.utils import funcname
 from distributed import Client, Future, rejoin, secede
 
 from fastml.backends.blas import one_blas_thread
-from fastml.backends.chunks import Held
+from fastml.backends.chunks import Held, merge_down
 from fastml.backends.memory import count_bytes
 from fastml.backends.threads import threads_set_to
 
 Result = TypeVar("Result")
-
-MERGED_AT_ONCE = 16  # so neither a worker nor the client takes in more results than this
 
 _configuring = threading.Lock()  # Dask's settings are the whole process's
 
@@ -47,15 +45,17 @@ class Errand:
 
     task: Callable[..., Any]
     float_errors: Any
-    is_fetched: bool = False  # by `Cluster.fetch`, which raises what a parcel refused
+
+    @classmethod
+    def named(cls, task: Callable[..., Any]) -> tuple[str, "Errand"]:
+        """Dask learns how long tasks take by the start of their names."""
+        return f"fastml-{funcname(task).strip('<_>')}-{uuid4().hex}", cls(task, np.geterr())
 
     def __call__(self, *arguments: Any) -> Parcel:
         with threads_set_to(1), one_blas_thread(), np.errstate(**self.float_errors):
             try:
-                result = self.task(*map(_unwrap, arguments))
+                result = self.task(*map(unwrap, arguments))
             except ValueError as error:
-                if not self.is_fetched:
-                    raise
                 return Parcel(None, refusal=error)
         return Parcel(result, count_bytes(result))
 
@@ -89,23 +89,22 @@ class Cluster:
 
     def total(self, task: Callable[..., Result], calls: Sequence[tuple], merge: Callable) -> Result:
         beneath: dict = {}
-        level = _plan(task, calls)
-        while len(level) > MERGED_AT_ONCE:
-            beneath |= {node.key: node for node in level}
-            groups = [level[first : first + MERGED_AT_ONCE] for first in range(0, len(level), MERGED_AT_ONCE)]
-            level = _plan(
-                partial(_merge, merge), [tuple(TaskRef(node.key) for node in group) for group in groups]
-            )
-        return _merge(merge, *self._fetch_once(self._submit(level, beneath)))
+
+        def merge_each(groups: list[tuple]) -> list[Task]:
+            beneath.update((node.key, node) for group in groups for node in group)
+            return _plan(partial(_merge, merge), groups)
+
+        last = merge_down(_plan(task, calls), merge_each)
+        return _merge(merge, *self._fetch_once(self._submit(last, beneath)))
 
     def share(self, value: Any) -> Held:
-        return self.map(_unwrap, [(value,)])[0]  # unlike a scattered value, this outlives its worker
+        return self.map(unwrap, [(value,)])[0]  # unlike a scattered value, this outlives its worker
 
     def fetch(self, held: Sequence[Held]) -> list[Any]:
         unawaited, self._unawaited.futures = self._unawaited.futures, WeakSet()
         try:
             with _thread_given_up():
-                return [*map(_unwrap, self.client.gather(list(held)))]
+                return [*map(unwrap, self.client.gather(list(held)))]
         except KeyboardInterrupt:
             _drop(unawaited)
             raise
@@ -126,7 +125,7 @@ class Cluster:
             _drop(futures)  # a traceback would keep them running
             raise
 
-    def _submit(self, nodes: list[Task], beneath: dict | None = None) -> list[Future]:
+    def _submit(self, nodes: Sequence[Task], beneath: dict | None = None) -> list[Future]:
         graph = {**(beneath or {}), **{node.key: node for node in nodes}}
         with _any_size_of_graph():
             futures = self.client.get(graph, [node.key for node in nodes], sync=False)
@@ -141,17 +140,15 @@ def _drop(futures: Iterable[Future]) -> None:
 
 
 def _plan(task: Callable[..., Any], calls: Sequence[tuple]) -> list[Task]:
-    """Dask learns how long tasks take by the start of their names."""
-    name = f"fastml-{funcname(task).strip('<_>')}-{uuid4().hex}"
-    errand = Errand(task, np.geterr(), is_fetched=True)
+    name, errand = Errand.named(task)
     return [Task((name, n), errand, *map(_wrap, arguments)) for n, arguments in enumerate(calls)]
 
 
 def _wrap(argument: Any) -> Any:
-    return TaskRef(argument.key) if isinstance(argument, Future | TaskRef) else Parcel(argument)
+    return TaskRef(argument.key) if isinstance(argument, Future | Task | TaskRef) else Parcel(argument)
 
 
-def _unwrap(argument: Any) -> Any:
+def unwrap(argument: Any) -> Any:
     if not isinstance(argument, Parcel):
         return argument
     if argument.refusal is not None:

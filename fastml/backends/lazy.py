@@ -1,6 +1,7 @@
 """A fitted model's answers for a Dask collection, as Dask arrays that have not been computed yet."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -53,6 +54,16 @@ def row_blocks(X: Any) -> Array:
     return Array(graph, name, ((np.nan,) * len(parts), (X.shape[1],)), meta=np.empty((0, 0)))
 
 
+@contextmanager
+def counting_within_chunk() -> Iterator[None]:
+    """A lazy answer does not know where its chunk starts, so an error's row needs explaining."""
+    try:
+        yield
+    except ValueError as error:
+        error.add_note("Rows are counted from the start of their chunk.")
+        raise
+
+
 def _map_rows(answer: Callable, X: Any, example: Any) -> Array:
     return _map_blocks(answer, row_blocks(X), example[:0], example[:0], example.shape[1:])
 
@@ -77,12 +88,8 @@ def _answer_block(block: Any, held: Parcel) -> Any:
     (rows,) = block  # the only chunk across the columns
     if not rows.shape[0]:
         return nothing
-    try:
-        with threads_set_to(1):
-            return answer(rows)
-    except ValueError as error:
-        error.add_note("Rows are counted from the start of their chunk.")
-        raise
+    with threads_set_to(1), counting_within_chunk():
+        return answer(rows)
 
 
 def _pick(position: int, parts: Any) -> Any:

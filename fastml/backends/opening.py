@@ -102,11 +102,15 @@ def _describe(chunk: _Chunk) -> tuple[Outline, Targets]:
     return Outline.of(chunk.rows.features), chunk.targets
 
 
+def require_same_columns(first: Outline | Features, other: Outline | Features) -> None:
+    if other.n_columns != first.n_columns or not np.array_equal(other.names, first.names):  # type: ignore[arg-type]
+        raise ValueError("The chunks of X must all have the same columns, in the same order.")
+
+
 def _common_dtype(outlines: tuple[Outline, ...]) -> np.dtype:
     first = outlines[0]
     for other in outlines:
-        if other.n_columns != first.n_columns or not np.array_equal(other.names, first.names):  # type: ignore[arg-type]
-            raise ValueError("The chunks of X must all have the same columns, in the same order.")
+        require_same_columns(first, other)
         if other.is_sparse != first.is_sparse:
             raise ValueError("The chunks of X must be all dense or all sparse.")
     return np.result_type(*{outline.dtype for outline in outlines})

@@ -3,17 +3,15 @@
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
-from uuid import uuid4
 
 import dask
 import dask.array as da
-import numpy as np
 from dask.delayed import Delayed
-from dask.utils import funcname
 
-from fastml.backends.chunks import ThisProcess
-from fastml.backends.cluster import MERGED_AT_ONCE, Errand, Parcel
-from fastml.backends.lazy import row_blocks
+from fastml.backends.chunks import ThisProcess, merge_down
+from fastml.backends.cluster import Errand, Parcel, unwrap
+from fastml.backends.lazy import counting_within_chunk, row_blocks
+from fastml.backends.opening import require_same_columns
 from fastml.backends.threads import count_threads
 from fastml.inputs import Features, read_features
 from fastml.neighbors.index import Index
@@ -35,11 +33,13 @@ def answer_lazily(
         batches, sizes = [_later(read, block) for block in blocks.to_delayed().ravel()], blocks.chunks[0]
     examples = present(question.answer_nothing(index.targets if isinstance(index, Shards) else ()))
     held = _held(present), _held(examples)
-    shown = [_later(_show, *held, answer) for answer in _answers(index, question, batches)]
+    shown = [
+        dask.delayed(unwrap)(_later(_show, *held, answer)) for answer in _answers(index, question, batches)
+    ]
     return [
         da.concatenate(
             [
-                da.from_delayed(arrays.value[position], (size, *example.shape[1:]), meta=example)
+                da.from_delayed(arrays[position], (size, *example.shape[1:]), meta=example)
                 for arrays, size in zip(shown, sizes, strict=True)
             ]
         )
@@ -52,7 +52,7 @@ def ask_of_own_rows(shards: Shards, question: Question, n_jobs: int | None) -> A
     answers = _answers(shards, question, _own_batches(shards, question)[0])
     scheduler = getattr(shards.chunks.site, "client", "threads")
     parcels = dask.compute(*answers, scheduler=scheduler, num_workers=count_threads(n_jobs))
-    return question.join([parcel.value for parcel in parcels])
+    return question.join([*map(unwrap, parcels)])
 
 
 def _own_batches(shards: Shards, question: Question) -> tuple[list[Delayed], list[int]]:
@@ -72,14 +72,13 @@ def _answers(index: Index | Shards, question: Question, batches: list[Delayed]) 
     if isinstance(index, Index) or _is_here(index):
         held = _held(index)
         return [_later(_ask, held, asked, batch) for batch in batches]
-    answers = []
-    for batch in batches:
+
+    def from_every_shard(batch: Delayed) -> Delayed:
         parts = [_later(_search, asked, shard, batch) for shard in index.chunks]
-        while len(parts) > 1:
-            groups = [parts[first : first + MERGED_AT_ONCE] for first in range(0, len(parts), MERGED_AT_ONCE)]
-            parts = [_later(_merge, asked, *group) for group in groups]
-        answers.append(_later(_finish, asked, parts[0], batch))
-    return answers
+        last = merge_down(parts, lambda groups: [_later(_merge, asked, *group) for group in groups])
+        return _later(_finish, asked, batch, *last)
+
+    return [*map(from_every_shard, batches)]
 
 
 def _is_here(shards: Shards) -> bool:
@@ -91,9 +90,8 @@ def _held(value: Any) -> Delayed:
 
 
 def _later(task: Callable, *arguments: Any) -> Delayed:
-    """Dask learns how long tasks take by the start of their names."""
-    name = f"fastml-{funcname(task).strip('_')}-{uuid4().hex}"
-    return dask.delayed(Errand(task, np.geterr()), traverse=False)(*arguments, dask_key_name=name)
+    name, errand = Errand.named(task)
+    return dask.delayed(errand, traverse=False)(*arguments, dask_key_name=name)
 
 
 # In these tasks, None stands for an empty chunk of queries and for all that is made of it.
@@ -103,13 +101,9 @@ def _read_batch(like: Features, chunk: Any) -> Batch | None:
     if not chunk.shape[0]:
         return None
     features = read_features(chunk)
-    if features.n_columns != like.n_columns or not np.array_equal(features.names, like.names):  # type: ignore[arg-type]
-        raise ValueError("The chunks of X must all have the same columns, in the same order.")
-    try:
+    require_same_columns(like, features)
+    with counting_within_chunk():
         features.require_finite()
-    except ValueError as error:
-        error.add_note("Rows are counted from the start of their chunk.")
-        raise
     return Batch(features)
 
 
@@ -127,8 +121,8 @@ def _merge(question: Question, *parts: Any) -> Any:
     return parts[0] and reduce(question.merge, parts)
 
 
-def _finish(question: Question, part: Any, batch: Batch | None) -> Any:
-    return batch and question.finish(part, batch)
+def _finish(question: Question, batch: Batch | None, *parts: Any) -> Any:
+    return batch and question.finish(_merge(question, *parts), batch)
 
 
 def _show(present: Callable, examples: Sequence, answer: Any) -> Sequence:

@@ -16,7 +16,7 @@ from sklearn.base import clone
 from sklearn.exceptions import DataConversionWarning
 
 import fastml
-from fastml.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors, lazy, shards
+from fastml.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors, shards
 from tests.chunking import OTHERWISE, chunked
 
 
@@ -121,7 +121,7 @@ def test_several_outputs_and_cv(kind, weights, lattice, rng):
 
 
 def test_cv_and_merging_in_stages_on_a_cluster(cluster, lattice, monkeypatch):
-    monkeypatch.setattr(lazy, "MERGED_AT_ONCE", 2)
+    monkeypatch.setattr("fastml.backends.chunks.MERGED_AT_ONCE", 2)
     X, y = lattice[0], lattice[0].sum(axis=1) + np.arange(300) % 3
     model, in_memory = (KNeighborsRegressor("cv").fit(rows, y) for rows in (chunked(X), X))
     assert_allclose(*(each.cv_results_["mean_test_score"] for each in (model, in_memory)), rtol=1e-12)

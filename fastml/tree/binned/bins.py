@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml.backends.chunks import Chunks
+from fastml.backends.chunks import merge_down
 from fastml.kernels.tree.bins import add_distinct, encode, plan_searches, share_out
 from fastml.tree.binned.samples import ChunkedSample
 from fastml.tree.nodes import point_between, to_bounds
@@ -18,7 +18,6 @@ CODES_IN_A_BYTE = 256
 SAMPLED_A_BIN = 64  # rows
 FEWEST_SAMPLED_ROWS, MOST_SAMPLED_CELLS = 1 << 12, 1 << 22
 BLOCK_CELLS = 1 << 19  # bounds the copy of rows that have to be converted
-SURVEYS_AT_ONCE = 32
 
 
 class Bins(NamedTuple):
@@ -68,11 +67,8 @@ def find_bins(sample: ChunkedSample, max_bins: int) -> Bins:
     surveys = sample.chunks.map(
         partial(_survey, sample.read, room), [some - start for some, start in by_chunk]
     )
-    while len(surveys) > SURVEYS_AT_ONCE:
-        starts = range(0, len(surveys), SURVEYS_AT_ONCE)
-        groups = [tuple(surveys.held[start : start + SURVEYS_AT_ONCE]) for start in starts]
-        surveys = Chunks(site, site.map(partial(_merge, room), groups))
-    return site.each(partial(_draw_bins, max_bins, room, n_levels), [tuple(surveys)])[0]
+    last = merge_down(surveys.held, partial(site.map, partial(_merge, room)))
+    return site.each(partial(_draw_bins, max_bins, room, n_levels), [last])[0]
 
 
 def _sampled_ranks(n_rows: int, n_columns: int, max_bins: int) -> np.ndarray:
