@@ -9,7 +9,7 @@ cdef extern from "<math.h>" nogil:
     bint isunordered(double, double)
 
 cdef enum:
-    ROWS_IN_FLIGHT = 256  # their steps are independent, so the processor overlaps the loads
+    ROWS_IN_FLIGHT = 128  # their steps are independent, so the processor overlaps the loads
     STEPS_A_ROUND = 3  # between looks for rows that have landed
     LONGEST_ROUND = 24
     FEWEST_IN_FLIGHT = 4
@@ -217,7 +217,7 @@ cdef void walk_dense(
     cdef const char* coming_end = coming + (count * cells.row_stride if column_stride == 1 else 0)
     cdef int32_t node, child, right, n_steps = walker.first_round
     cdef double value
-    cdef bint flying_on
+    cdef bint flying_on, has_dead_ends = walker.has_dead_ends
     for i in range(count):
         rows[i], numbers[i], nodes[i] = values + i * row_stride, i, 0
     while count:
@@ -241,8 +241,8 @@ cdef void walk_dense(
             node = nodes[i]
             step = steps + node
             flying_on = step.right != node
-            if walker.has_dead_ends and flying_on:
-                flying_on = walker.child_for(node, rows[i][step.column * column_stride]) != NOWHERE
+            if has_dead_ends:  # a branch on `flying_on` itself could not be predicted
+                flying_on &= walker.child_for(node, rows[i][step.column * column_stride]) != NOWHERE
             reached[numbers[i]] = node
             rows[flying], numbers[flying], nodes[flying] = rows[i], numbers[i], node
             flying += flying_on
