@@ -43,7 +43,8 @@ class Estimator(BaseEstimator):
 
     def _check_parameters(self) -> None:
         for name, rule in self._rules.items():
-            rule.check(getattr(self, name), name, type(self).__name__)
+            if (value := getattr(self, name)) is not rule.last_accepted:
+                rule.check(value, name, type(self).__name__)
 
     def _adopt(self, n_columns: int, names: np.ndarray | None, /, **fitted: Any) -> Self:
         """Replace the last fit's attributes in one step, so that a failed fit leaves no trace."""

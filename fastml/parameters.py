@@ -13,10 +13,11 @@ class ParameterError(ValueError, TypeError):
     """A parameter has a wrong value or type. Like scikit-learn's, it can be caught as either."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Rule:
     accepts: Callable[[Any], bool]
     wanted: str
+    last_accepted: object = object()  # a value that cannot change, so that a small fit need not ask again
 
     def __or__(self, other: "Rule") -> "Rule":
         return Rule(
@@ -28,6 +29,8 @@ class Rule:
             raise ParameterError(
                 f"The {name!r} parameter of {owner} must be {self.wanted}. Got {value!r} instead."
             )
+        if value is None or isinstance(value, str | int | float):
+            self.last_accepted = value
 
 
 def one_of(*words: str) -> Rule:

@@ -4,7 +4,6 @@ import contextlib
 import heapq
 import itertools
 import math
-import threading
 from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
@@ -158,7 +157,7 @@ class Schedule:
 
     def _grow_apart(self, nodes: list[OpenNode]) -> None:
         """Threads take turns at subtrees from `nodes`, putting back what is left, until one finds none."""
-        threads, stopped = self.crew.threads, threading.Event()
+        threads, stopped = self.crew.threads, False
         work = sum(node.n_items for node in nodes) * self.slowness
         turn = LONGEST_TURN if threads == 1 else min(max(work, SHORTEST_TURN), LONGEST_TURN)
         budget = turn // self.slowness + 1
@@ -170,11 +169,12 @@ class Schedule:
             return None
 
         def take_turns(grower: Grower) -> None:
+            nonlocal stopped
             try:
-                while not stopped.is_set() and (node := take()):
+                while not stopped and (node := take()):
                     nodes.extend(grower.grow(node, budget))
             finally:
-                stopped.set()
+                stopped = True
 
         if len(nodes) < threads:  # too small to share and too few to go round: make more
             nodes.extend(self.crew.do(Grower.grow, nodes.pop(), budget))
