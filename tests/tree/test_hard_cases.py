@@ -143,6 +143,17 @@ def test_weights_over_sixty_orders_of_magnitude(rng, criterion, n_classes):
     assert np.isfinite(model.feature_importances_).all()
 
 
+@pytest.mark.parametrize("max_bins", [None, 64])
+@pytest.mark.parametrize("criterion", ["squared_error", "poisson"])
+def test_a_mean_keeps_its_digits_when_light_rows_lie_far_from_it(rng, criterion, max_bins):
+    X, y, weights = rng.standard_normal((300, 4)), rng.integers(0, 3, 300), 10 ** rng.uniform(-60, 0, 300)
+    model = DecisionTreeRegressor(criterion=criterion, max_bins=max_bins).fit(X, y, weights)
+    passes = model.decision_path(X).T
+    means = (passes @ (weights * y)) / (passes @ weights)
+    np.testing.assert_allclose(model.tree_.value.ravel(), means, rtol=1e-12)
+    assert np.isfinite(model.tree_.impurity).all()
+
+
 def test_scores_when_one_category_has_all_but_a_trace_of_the_weight():
     scores = split_scores([["a"], ["b"], ["c"]], [0, 1, 2], sample_weight=[1, 1e-20, 1e-20])
     assert scores.gini[0] == pytest.approx({"a": 0, "b": 0, "c": 0})

@@ -27,7 +27,8 @@ cdef class Moments(Numbers):
         cdef const double* targets = self.targets + output
         cdef double* deviations = <double*>node.rows.amounts + output
         cdef Py_ssize_t place, n_outputs = self.n_outputs
-        cdef double origin = targets[ids[0] * n_outputs], offset = 0, spread = 0, squares = 0, deviation
+        cdef double origin = targets[ids[heaviest(weights, NULL, node.size)] * n_outputs]
+        cdef double offset = 0, spread = 0, squares = 0, deviation
         for place in range(node.size):
             deviation = targets[ids[place] * n_outputs] - origin
             deviations[place * n_outputs] = deviation

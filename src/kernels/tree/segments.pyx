@@ -1,7 +1,7 @@
 """Passes over a bundle of binned rows. A node's rows in it are a segment: their ids, ascending."""
 
 include "memory.pxi"
-include "deviance.pxi"
+include "spread.pxi"
 include "totals.pxi"
 
 cdef enum:
@@ -68,7 +68,8 @@ cdef class CensusTaker:
     ) noexcept nogil:
         cdef const double* numbers = self.numbers + output
         cdef Py_ssize_t i, n_outputs = self.n_outputs
-        cdef double origin = numbers[ids[0] * n_outputs], low = origin, high = origin, offset = 0, cost = 0, y
+        cdef double origin = numbers[ids[heaviest(self.weights, ids, size)] * n_outputs]
+        cdef double low = origin, high = origin, offset = 0, cost = 0, y
         for i in range(size):
             y = numbers[ids[i] * n_outputs]
             offset += self.weight_of(ids[i]) * (y - origin)
