@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bench.cluster import held_in_chunks, start_cluster
-from bench.data import correlated
+from bench.data import correlated, table
 from bench.workload import Contender, Workload, fitting
 from bench.workloads.linear import logistic_objective, squared_error
 
@@ -24,16 +24,27 @@ def on_cluster(path: str, **parameters: Any) -> Contender:
     return prepare
 
 
-def workload(name: str, model: str, target_kind: Any, loss: Callable, target: float) -> Workload:
+def workload(name: str, load: Callable, model: str, loss: Callable, target: float) -> Workload:
     contenders = {
         "fastml": on_cluster(f"fastml.{model}"),
         "dask-ml": on_cluster(f"dask_ml.linear_model.{model}", solver="newton"),
     }
-    load = partial(correlated, 1_000_000, 50, target_kind)
-    return Workload(f"dask: {name}, correlated 1M x 50", load, contenders, loss, target, 1e-6)
+    return Workload(f"dask: {name}", load, contenders, loss, target, 1e-6)
+
+
+def least_squares(name: str, load: Callable, target: float) -> Workload:
+    return workload(f"least squares, {name}", load, "LinearRegression", squared_error, target)
+
+
+def logistic(name: str, load: Callable, target: float) -> Workload:
+    return workload(f"logistic, {name}", load, "LogisticRegression", logistic_objective, target)
 
 
 WORKLOADS = [
-    workload("least squares", "LinearRegression", "number", squared_error, 6),
-    workload("logistic", "LogisticRegression", "label", logistic_objective, 8),
+    least_squares("correlated 1M x 50", partial(correlated, 1_000_000, 50, "number"), 6),
+    least_squares("correlated 300k x 170", partial(correlated, 300_000, 170, "number"), 2),
+    least_squares("flights", partial(table, "flights", np.float64), 2),
+    logistic("correlated 1M x 50", partial(correlated, 1_000_000, 50, "label"), 8),
+    logistic("correlated 3M x 7", partial(correlated, 3_000_000, 7, "label"), 3),
+    logistic("adult", partial(table, "adult", np.float64), 3),
 ]
