@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastml.linear_model import LinearRegression, Ridge
 from fastml.linear_model.background import interruptibly
-from fastml.linear_model.least_squares import dual, non_negative, refinement, routes
+from fastml.linear_model.least_squares import conjugate, dual, non_negative, refinement, routes
 from tests.linear_model.plain import FORMS, NIST, dense, least_squares, nist, regression, theta_of, with_ones
 
 # Small, tall, with many columns, and wide: each is solved in its own way.
@@ -381,12 +381,40 @@ def test_positive_on_a_few_rows_with_many_zeros(rng):
         assert_allclose(np.minimum(slopes, model.coef_), 0, atol=1e-9)
 
 
-def test_a_wide_sparse_fit_that_iteration_cannot_finish_is_solved_directly(rng, monkeypatch):
-    monkeypatch.setattr(routes, "DEFAULT_MAX_ITER", 20)
-    uneven = rng.normal(size=(40, 40)) * 10 ** rng.uniform(0, 5, 40)
-    X = sparse.hstack([uneven, sparse.random_array((40, 33_000), density=5e-4, rng=rng)], format="csr")
-    y = rng.normal(size=40)
-    expected = peer.Ridge(solver="svd").fit(X.toarray(), y).coef_
-    assert relative_error(Ridge().fit(X, y).coef_, expected) < 1e-8
+@pytest.mark.parametrize("alpha", [0, 1])
+@pytest.mark.parametrize("n_dense", [70, 150])
+def test_many_badly_scaled_columns_in_a_wide_sparse_table(alpha, n_dense, rng):
+    uneven = rng.normal(size=(120, n_dense)) * 10 ** rng.uniform(0, 7, n_dense)
+    rest, y = sparse.random_array((120, 1000), density=0.01, rng=rng), rng.normal(size=120)
+    X = sparse.hstack([uneven, rest, sparse.csr_array((120, 5000))], format="csr")
+    model = (Ridge() if alpha else LinearRegression()).fit(X, y)
+    left, singular, right = np.linalg.svd(
+        X[:, :1150].toarray() - X[:, :1150].mean(axis=0), full_matrices=False
+    )
+    expected = (y @ left * singular / (singular**2 + alpha))[:-1] @ right[:-1]
+    assert model.solver_ == "sparse_cg"
+    assert relative_error(model.coef_[:1150], expected) < 1e-6
+
+
+def one_hot_beside_raw_numbers(rng, largest, likeness=0):
+    codes = (rng.random((2, 1500)) ** 3 * 150).astype(int)
+    numbers = (rng.normal(size=(1500, 30)) + likeness * rng.normal(size=(1500, 1))) * np.geomspace(
+        1, largest, 30
+    )
+    return sparse.csr_array(np.hstack([numbers, *np.eye(150)[codes]])), rng.normal(size=1500)
+
+
+@pytest.mark.parametrize(("largest", "likeness"), [(1e6, 0), (1e6, 300), (1e15, 0)])
+def test_full_one_hot_blocks_beside_raw_numbers_get_the_shortest_solution(largest, likeness, rng):
+    X, y = one_hot_beside_raw_numbers(rng, largest, likeness)
+    model, direct = LinearRegression(max_iter=5000).fit(X, y), LinearRegression(solver="cholesky").fit(X, y)
+    assert relative_error(model.coef_, direct.coef_) < 1e-6
+    assert_allclose(model.predict(X), direct.predict(X), atol=1e-6)
+
+
+def test_where_the_shortest_solution_is_out_of_reach_the_fit_is_still_the_best(rng, monkeypatch):
+    monkeypatch.setattr(conjugate, "MOST_REMEMBERED_CELLS", 3000)
+    X, y = one_hot_beside_raw_numbers(rng, 1e12)
     with pytest.warns(ConvergenceWarning):
-        Ridge(max_iter=20).fit(X, y)
+        model = LinearRegression(max_iter=700).fit(X, y)
+    assert_allclose(model.predict(X), LinearRegression(solver="cholesky").fit(X, y).predict(X), atol=1e-6)

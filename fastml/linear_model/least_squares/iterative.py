@@ -15,7 +15,7 @@ from fastml.linear_model.least_squares.problem import Fit, Problem
 ROUNDING = 1e-14  # of a long sum, relatively
 SLIGHT_PENALTY = 1e-4  # of a usual column's sum of squares
 UNEVEN_SQUARES = 8  # the largest column's over a usual one's, beyond which preconditioning is worth a proof
-MOST_TRIAL_STEPS = 40
+LEAST_TRIAL_STEPS = 40
 MOST_STRAY = 1e-6  # the share of the coefficients that may lie outside the span of the rows
 
 
@@ -88,12 +88,15 @@ def _unbounded(
     n_loose = np.count_nonzero(alpha <= SLIGHT_PENALTY * squares)  # columns that hardly feel the penalty
     if not n_loose or 2 * n_loose < min(len(squares), centred.rows.features.n_rows):
         return conjugate_gradients(system, right, tol, max_iter)
-    usual_square = np.median(squares)
-    if len(squares) < centred.rows.features.n_rows and squares.max() > UNEVEN_SQUARES * usual_square:
-        coef, steps = conjugate_gradients(system, right, tol, min(max_iter, MOST_TRIAL_STEPS))
-        if steps < min(max_iter, MOST_TRIAL_STEPS) and _is_in_span(centred, coef, scales, 2 * steps):
+    is_tall, trial = len(squares) < centred.rows.features.n_rows, None
+    if is_tall and squares.max() > UNEVEN_SQUARES * np.median(squares):
+        # Plain steps would be slower by about the ratio of the columns' norms.
+        budget = int(min(max_iter, max(LEAST_TRIAL_STEPS, np.sqrt(squares.max() / squares.min()))))
+        coef, steps = conjugate_gradients(system, right, tol, budget)
+        if steps < budget and _is_in_span(centred, trial := coef, scales, 2 * steps):
             return coef, steps
-    return conjugate_gradients(system._replace(preconditioner=1), right, tol, max_iter)
+    coef, steps = conjugate_gradients(system._replace(preconditioner=1), right, tol, max_iter)
+    return trial if steps == max_iter and trial is not None else coef, steps  # at least the trial fits best
 
 
 def _is_in_span(centred: _Centred, coef: np.ndarray, scales: np.ndarray, max_iter: int) -> bool:

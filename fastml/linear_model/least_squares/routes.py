@@ -1,10 +1,7 @@
 """Which solver a least-squares problem goes to."""
 
-from dataclasses import replace
-
 from fastml.backends.chunked_rows import AnyFeatures, AnyRows, ChunkedRows
 from fastml.backends.rows import Rows
-from fastml.inputs import Features
 from fastml.linear_model import passes
 from fastml.linear_model.least_squares.dual import fit_in_dual, suits_dual
 from fastml.linear_model.least_squares.iterative import fit_iteratively
@@ -17,22 +14,11 @@ from fastml.linear_model.passes import DEFAULT_MAX_ITER
 
 MOST_SPARSE_DIRECT_COLUMNS = 256  # beyond this, conjugate gradients are tried first
 MOST_GRAM_COLUMNS = 4096  # for sparse, streamed or chunked input, where the Gram matrix can dwarf the rows
-MOST_DENSIFIED_CELLS = 1 << 25  # of a wide sparse table on which iteration has failed
 USUAL_ITERATIONS = 100
 
 
 def fit_least_squares(rows: AnyRows, problem: Problem, direct: bool, tol: float, max_iter: int | None) -> Fit:
     """`direct` rules out iteration on sparse X. Chunks are never joined, however wide."""
-    fit = _fit_as_given(rows, problem, direct, tol, max_iter)
-    if fit.converged or max_iter or problem.positive or not isinstance(rows, Rows):
-        return fit
-    n_rows, n_columns = rows.features.values.shape
-    if rows.features.is_sparse and n_rows <= n_columns and n_rows * n_columns <= MOST_DENSIFIED_CELLS:
-        return fit_wide(replace(rows, features=Features(rows.features.values.toarray())), problem)
-    return fit
-
-
-def _fit_as_given(rows: AnyRows, problem: Problem, direct: bool, tol: float, max_iter: int | None) -> Fit:
     features = rows.features
     if isinstance(rows, Rows) and not direct and suits_dual(rows, problem):
         fit = fit_in_dual(rows, problem, tol, max_iter or DEFAULT_MAX_ITER)
