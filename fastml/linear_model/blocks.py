@@ -10,7 +10,7 @@ import numpy as np
 
 from fastml.kernels.csr import SparseRows
 from fastml.kernels.linear import losses, moments, scoring, sparse_products
-from fastml.kernels.linear.products import CLASS_TILE_ROWS
+from fastml.kernels.linear.products import CLASS_TILE_ROWS, SHORT_RUN_BYTES
 from fastml.kernels.tile import aligned_zeros, lane_count, round_up
 
 LANES = lane_count(np.float64)
@@ -19,6 +19,8 @@ EQUAL_WEIGHTS = np.empty(0)
 
 # Rows that a kernel works on at once: as many as stay in the first or second level of cache.
 ROW_MAJOR_BYTES, COLUMN_MAJOR_BYTES, MOST_ROWS = 12_000, 500_000, 1024
+# In column-major order, a few columns go in short runs. Many come from memory faster in long ones.
+MOST_SHORT_RUNS, LONG_RUN_BYTES = 40, 4096
 MOST_UNALIGNED_CELLS = 500  # aligning a buffer this small takes longer than it saves
 
 
@@ -35,7 +37,7 @@ def table_of(X: Any) -> Any:
     return X if isinstance(X, np.ndarray) else SparseRows(X.data, X.indices, X.indptr)
 
 
-def _scratch_cells(X: Any) -> int:
+def scratch_cells(X: Any) -> int:
     """For a pass with one score: of dense X, the rows taken at once."""
     if not isinstance(X, np.ndarray):
         return sparse_products.SCRATCH_CELLS
@@ -43,7 +45,8 @@ def _scratch_cells(X: Any) -> int:
         return ROW_STEP
     if X.strides[1] == X.itemsize:
         return min(round_up(ROW_MAJOR_BYTES // (X.shape[1] * X.itemsize) + 1, ROW_STEP), MOST_ROWS)
-    return min(round_up(COLUMN_MAJOR_BYTES // (X.shape[1] * X.itemsize) + 1, 8 * ROW_STEP), MOST_ROWS)
+    run_bytes = SHORT_RUN_BYTES if X.shape[1] <= MOST_SHORT_RUNS else LONG_RUN_BYTES
+    return round_up(min(run_bytes // X.itemsize, len(X)), ROW_STEP)
 
 
 def new_panel(depth: int, n_columns: int, dtype: Any = np.float64) -> np.ndarray:
@@ -98,7 +101,7 @@ def write_scores(X: Any, theta: Coefficients, out: np.ndarray) -> bool:
     coef, intercepts, padded = theta
     if padded is None:  # so there is one score or one row, and `out` is its own transpose in memory
         turned = out.reshape(len(coef), -1)
-        return scoring.write_scores(table_of(X), coef, intercepts, np.zeros(_scratch_cells(X)), turned)
+        return scoring.write_scores(table_of(X), coef, intercepts, np.zeros(scratch_cells(X)), turned)
     return scoring.write_class_scores(table_of(X), padded, _class_space(X, len(coef)), out)
 
 
@@ -137,7 +140,7 @@ def gradient(X: Any, y: np.ndarray, weights: np.ndarray | None, theta: Coefficie
     """The summed loss and its slopes: squared loss for float y, logistic or softmax for class codes."""
     weights, n_columns = EQUAL_WEIGHTS if weights is None else weights, X.shape[1]
     if theta.padded is None:
-        line, scratch = np.zeros(1 + n_columns + LANES), np.zeros(_scratch_cells(X))
+        line, scratch = np.zeros(1 + n_columns + LANES), np.zeros(scratch_cells(X))
         loss, line[0] = losses.add_gradient(
             table_of(X), y, weights, theta.coef[0], theta.intercepts[0], scratch, line[1:]
         )
@@ -152,7 +155,7 @@ def gradient(X: Any, y: np.ndarray, weights: np.ndarray | None, theta: Coefficie
 def combine_rows(X: Any, factors: np.ndarray) -> np.ndarray:
     """factors @ X."""
     sums = np.zeros(X.shape[1] + LANES)
-    moments.add_single_moments(table_of(X), factors, np.zeros(_scratch_cells(X)), sums, sums[:0])
+    moments.add_single_moments(table_of(X), factors, np.zeros(scratch_cells(X)), sums, sums[:0])
     return sums[: X.shape[1]]
 
 
@@ -162,7 +165,7 @@ def column_moments(X: Any, factors: np.ndarray) -> np.ndarray:
     if n_scores == 1:
         sums = np.zeros((2, 1 + round_up(n_columns, LANES), 1))
         moments.add_single_moments(
-            table_of(X), factors[0], np.zeros(_scratch_cells(X)), sums[0, 1:, 0], sums[1, 1:, 0]
+            table_of(X), factors[0], np.zeros(scratch_cells(X)), sums[0, 1:, 0], sums[1, 1:, 0]
         )
     elif isinstance(X, np.ndarray):
         space = _class_space(X, n_scores)

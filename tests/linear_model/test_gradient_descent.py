@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
 
-from fastml.linear_model import LinearRegression, LogisticRegression
+from fastml.linear_model import LinearRegression, LogisticRegression, gradient_descent
 from fastml.reference import linear
 from tests.linear_model.plain import FORMS, classification, softmax_loss, theta_of
 
@@ -56,3 +56,21 @@ def test_divergence_is_an_error(kind, rate, rng):
     with pytest.raises(ValueError, match=r"diverged.*learning_rate"):
         model.fit(*classification(rng, 100, 3))
     assert not hasattr(model, "coef_")
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_threads_change_no_bit_and_one_call_equals_many(order, rng, monkeypatch):
+    (X, y), weights = classification(rng, 90_000, 11), rng.random(90_000)
+    X = np.asarray(X, order=order)
+
+    def fit(n_jobs):
+        return LogisticRegression(solver="gd", learning_rate=1, tol=0.01, n_jobs=n_jobs).fit(X, y, weights)
+
+    alone = fit(1)
+    monkeypatch.setattr(gradient_descent, "MOST_EPOCHS_A_CALL", 4)
+    for shared in fit(2), fit(5):
+        assert_array_equal(theta_of(shared), theta_of(alone))
+        assert shared.loss_curve_ == alone.loss_curve_
+    monkeypatch.setattr(gradient_descent, "CELLS_A_CALL", 0)
+    assert len(alone.loss_curve_) > 4
+    assert_allclose(fit(2).loss_curve_, alone.loss_curve_, rtol=1e-12)

@@ -30,7 +30,7 @@ class _Memory:
 
     def __init__(self, system: System, used: np.ndarray, most: int) -> None:
         """`used` marks the unknowns that steps move; a hashed table leaves most columns empty."""
-        self.used, self.count, size = np.flatnonzero(used), 0, np.count_nonzero(used)
+        self.used, self.count, size = np.flatnonzero(used), 0, int(used.sum())
         self.roots = np.sqrt(np.broadcast_to(system.preconditioner, used.shape)[used])
         most = min(most, size + 1, MOST_REMEMBERED_CELLS // size, math.isqrt(MOST_REMEMBERING_WORK // size))
         self.basis = scratch((most, size), np.float64)

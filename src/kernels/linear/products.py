@@ -43,7 +43,7 @@ from fastml.kernels.vector import (
     zeros,
 )
 
-BYTES_AHEAD_IN_COLUMNS = 768  # how far to prefetch
+SHORT_RUN_BYTES = 512  # down a column
 MOST_UNROLLED_VECTORS = 3  # along a row this short, the loop costs as much as the products
 CLASS_TILE_ROWS = 8  # sums in flight: enough to hide the latency of a multiply-add
 
@@ -150,6 +150,18 @@ def _walk_rows(X: Array, start: Block, stop: Block, part: int, parts: int) -> _W
     return _Walk(meanwhile, are_followed if isinstance(X.strides[1], int) else None)
 
 
+def _walk_columns(rows: Array, part: int, parts: int) -> _Walk:
+    """Asks for one part of the columns' next runs. Long runs are better left to the processor."""
+    run_bytes = rows.shape[0] * rows.dtype.itemsize
+
+    def ask(lines: list[Array], _: Block, at: Block) -> None:
+        with when(run_bytes <= SHORT_RUN_BYTES):
+            for line in lines[part::parts]:
+                prefetch(as_bytes(line), at * line.dtype.itemsize + run_bytes + CACHE_LINE_BYTES - 1)
+
+    return _Walk(ask)
+
+
 def _prefetch_along(distance: Any) -> Prefetcher:
     """Asks for what lies so many bytes further along each line."""
 
@@ -205,7 +217,7 @@ def find_scores(
     by_layout(
         X,
         lambda: _add_dots(rows, coef, scores, _walk_rows(X, start, stop, 0, 1 + slopes_follow)),
-        lambda: _add_combination(rows.T, coef, scores, _Walk(_prefetch_along(BYTES_AHEAD_IN_COLUMNS))),
+        lambda: _add_combination(rows.T, coef, scores, _walk_columns(rows, 0, 1 + slopes_follow)),
     )
 
 
@@ -227,7 +239,7 @@ def add_slopes(
         lambda: _add_combination(
             rows, errors, slopes, _walk_rows(X, start, stop, int(not squared), 2), squared
         ),
-        lambda: _add_dots(rows.T, errors, slopes, _Walk(None), squared),
+        lambda: _add_dots(rows.T, errors, slopes, _walk_columns(rows, int(not squared), 2), squared),
     )
 
 
