@@ -14,6 +14,7 @@ from fastml.backends.memory import scratch
 from fastml.backends.rows import Rows, split_rows
 from fastml.backends.threads import run_each
 from fastml.inputs import Features
+from fastml.kernels.linear.tables import take_along_columns
 
 Result = TypeVar("Result")
 
@@ -95,15 +96,14 @@ def _take(table: np.ndarray, picked: np.ndarray, dtype: Any, threads: int) -> np
     shape = len(picked), table.shape[1]
     if shape[0] * shape[1] <= CELLS_COPIED_AT_ONCE:
         return np.asarray(table[picked], dtype, "C" if table.strides[1] == table.itemsize else "F")
-    by_column = table.strides[0] == table.itemsize and shape[0] >= shape[1]
+    by_column = table.strides[0] == table.itemsize and shape[0] >= shape[1] and table.dtype == dtype
     copy = scratch(shape[::-1], dtype).T if by_column else scratch(shape, dtype)
 
     def take_rows(some: slice) -> None:
         copy[some] = table[picked[some]]
 
     def take_columns(some: slice) -> None:
-        for column in range(some.start, some.stop):
-            copy[:, column] = table[:, column].take(picked)
+        take_along_columns(table[:, some], picked, copy[:, some])
 
     n_lines, length = shape[::-1] if by_column else shape
     step = 1 + CELLS_COPIED_AT_ONCE // length

@@ -133,6 +133,13 @@ def test_a_confident_rows_loss_and_slope_keep_their_digits():
         assert_allclose([loss, -slopes.min()], np.exp(-100), 1e-13)
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int16])
+def test_a_sample_is_the_same_in_either_order(dtype, rng):
+    X = rng.integers(0, 1000, (50_000, 7)).astype(dtype)
+    samples_of = (samples.sample(rows_of(table, None, None), 20_000)[0] for table in (X, X.copy("F")))
+    assert_array_equal(*(sample.features.values for sample in samples_of))
+
+
 def test_a_sample_covers_sorted_and_periodic_rows_evenly():
     position = np.arange(600_000.0)
     sample, _ = samples.sample(rows_of(position[:, None], position, position % 5), 20_000)

@@ -4,6 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
+from fastml.kernels.compiling import kernel
 from fastml.kernels.tile import CACHE_LINE_BYTES
 from fastml.kernels.vector import (
     Array,
@@ -25,6 +28,7 @@ from fastml.kernels.vector import (
 )
 
 ROWS_COPIED_TOGETHER = 4
+ROWS_AHEAD = 256
 
 
 def by_layout(X: Array, row_major: Callable[[], None], column_major: Callable[[], None]) -> None:
@@ -133,3 +137,12 @@ def pack(rows: Array, shift: Array | None, factors: Array | None, panel: Array) 
                 put(where(inside, transpose(square), 0), row, column, factors_from(row, vector.lanes))
 
     by_layout(rows, copy, turn)
+
+
+@kernel
+def take_along_columns(X: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    """out = X[rows], where a column's cells are adjacent. Scattered rows miss the cache, so ask ahead."""
+    for column in range(X.shape[1]):
+        for i in range(len(rows)):
+            prefetch(X, (rows[minimum(i + ROWS_AHEAD, len(rows) - 1)], column))
+            out[i, column] = X[rows[i], column]
