@@ -3,14 +3,15 @@
 import os
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 from sklearn.preprocessing import scale
 
 from bench import data
-from bench.workload import Contender, Workload, estimator
+from bench.workload import Contender, Workload
 
 # Each table's rivals: those of the nine peers that came near the fastest on any of its workloads.
 TABLES = {
@@ -31,9 +32,16 @@ JUDGED_QUERIES = 1000
 Indexer = Callable[[np.ndarray, int], Callable[[np.ndarray], np.ndarray]]
 
 
+@cache
+def imported(path: str) -> Any:
+    """Looked up once, as in a user's program: on a small table, an import takes as long as the search."""
+    module, _, name = path.rpartition(".")
+    return getattr(import_module(module), name)
+
+
 def scikit_learn_style(path: str, **parameters: Any) -> Indexer:
     def index(X: np.ndarray, k: int) -> Callable:
-        model = estimator(path, n_neighbors=k, **parameters).fit(X)
+        model = imported(path)(n_neighbors=k, **parameters).fit(X)
         return lambda queries: model.kneighbors(queries)[1]
 
     return index
@@ -42,30 +50,24 @@ def scikit_learn_style(path: str, **parameters: Any) -> Indexer:
 def faiss_flat(X: np.ndarray, k: int) -> Callable:
     if "faiss" not in sys.modules and np._core._multiarray_umath.__cpu_features__.get("AVX512_SKX"):
         os.environ["OPENBLAS_CORETYPE"] = "SkylakeX"  # its own OpenBLAS does not know newer processors
-    import faiss
-
-    index = faiss.IndexFlatL2(X.shape[1])
+    index = imported("faiss.IndexFlatL2")(X.shape[1])
     index.add(X)
     return lambda queries: index.search(queries, k)[1]
 
 
 def aoclda(X: np.ndarray, k: int, algorithm: str) -> Callable:
-    model = estimator("aoclda.neighbors.nearest_neighbors", n_neighbors=k, algorithm=algorithm)
+    model = imported("aoclda.neighbors.nearest_neighbors")(n_neighbors=k, algorithm=algorithm)
     model.fit(X)
     return lambda queries: model.kneighbors(queries)[1]
 
 
 def pykdtree(X: np.ndarray, k: int) -> Callable:
-    from pykdtree.kdtree import KDTree
-
-    tree = KDTree(X)
+    tree = imported("pykdtree.kdtree.KDTree")(X)
     return lambda queries: tree.query(queries, k)[1]
 
 
 def scipy_tree(X: np.ndarray, k: int) -> Callable:
-    from scipy.spatial import cKDTree
-
-    tree = cKDTree(X, balanced_tree=False)
+    tree = imported("scipy.spatial.cKDTree")(X, balanced_tree=False)
     return lambda queries: tree.query(queries, k, workers=-1 if len(queries) > 1 else 1)[1]
 
 
@@ -89,7 +91,7 @@ TREES: dict[str, Indexer] = {
 
 def within(path: str, **parameters: Any) -> Contender:
     def prepare(X: np.ndarray, queries: np.ndarray, radius: float) -> Callable:
-        return lambda: estimator(path, radius=radius, **parameters).fit(X).radius_neighbors(queries)[1]
+        return lambda: imported(path)(radius=radius, **parameters).fit(X).radius_neighbors(queries)[1]
 
     return prepare
 

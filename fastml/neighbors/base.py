@@ -5,6 +5,7 @@ from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy import ndarray
 from scipy import sparse
 from sklearn import get_config
 from sklearn.base import MultiOutputMixin
@@ -130,6 +131,16 @@ class NeighborsEstimator(MultiOutputMixin, Estimator):
     def _own_count(self) -> Any:
         return self.n_neighbors
 
+    def _short_cut(self, X: Any, k: Any) -> tuple[np.ndarray, np.ndarray] | None:
+        """The neighbours of one query or a few in a plain array. None for all else, errors included."""
+        fitted = self.__dict__
+        index = fitted.get("index_")
+        if type(index) is not Index or type(X) is not ndarray or "feature_names_in_" in fitted:
+            return None
+        if k is None and type(k := fitted["n_neighbors"]) is not int:
+            k = self._own_count()
+        return (index.singles and index.singles.nearest(X, k)) or index.rank_few(X, k)
+
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
         """Find each query's nearest training rows, ordered by distance and then by row.
 
@@ -149,11 +160,8 @@ class NeighborsEstimator(MultiOutputMixin, Estimator):
             Only if `return_distance`.
         rows : int64 array of shape (n_queries, n_neighbors)
         """
-        fitted = self.__dict__
-        if "index_" in fitted and "feature_names_in_" not in fitted and (singles := self.index_.singles):
-            found = singles.nearest(X, self._own_count() if n_neighbors is None else n_neighbors)
-            if found:
-                return found if return_distance else found[1]
+        if found := self._short_cut(X, n_neighbors):
+            return found if return_distance else found[1]
         queries = self._read_queries(X)
         k = self._count_neighbors(n_neighbors, queries)
         if return_distance:

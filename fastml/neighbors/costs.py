@@ -9,12 +9,15 @@ import math
 import numpy as np
 
 from fastml.kernels.neighbors.metrics import MOST_WHOLE_POWER, Haversine, Metric, Minkowski
+from fastml.kernels.neighbors.ranking import GROUP, RUN, TILE
 from fastml.kernels.neighbors.scan import run_strips
 from fastml.kernels.neighbors.screen import BATCH
 from fastml.kernels.neighbors.shortlist import LANES, STRIP, Shortlists
 
 NEAR_CACHE_BYTES, FAR_CACHE_BYTES = 1e6, 16e6
-RANKING = 90  # of the first rows that a tree or a plain scan offers; a screen offers too few at a time
+LEAST_INDEXING = 200_000
+CALL = 10_000  # of the Python that any search runs through, unless it has a short cut
+FIRST_OFFER = 90  # of the first rows that a tree or a plain scan offers; a screen offers too few at a time
 FEWEST_TREE_STEPS = 8  # that a query takes, even in two or three dimensions
 # A low guess at the power of the rows that a tree's steps follow when it prunes nothing.
 STEEPEST_GROWTH = 0.7
@@ -30,12 +33,22 @@ def slowness(metric: Metric) -> float:
 
 def indexing(X: np.ndarray) -> float:
     """Of building an index, once. A screen first copies an X that is not in C order."""
-    return 200_000 + 25 * len(X) + (1.1 if X.flags.c_contiguous else 2) * X.size
+    return LEAST_INDEXING + 25 * len(X) + (1.1 if X.flags.c_contiguous else 2) * X.size
 
 
-def unindexed_search(metric: Metric, X: np.ndarray, n_queries: int) -> float:
-    """Of a whole call with no index, which lays out the rows and cannot take a single query's short cut."""
-    return 10_000 + (3 + n_queries * slowness(metric)) * measuring_all(X)
+def unindexed_scan(metric: Metric, X: np.ndarray, n_queries: int) -> float:
+    """Of all these queries in a plain scan, which first lays out the rows."""
+    return (3 + n_queries * slowness(metric)) * measuring_all(X)
+
+
+def ranked_scan(X: np.ndarray, n_queries: int, k: int) -> float:
+    """Of all these queries. Once the keys are small, most tiles are passed over without sorting."""
+    n_rows, n_columns = X.shape
+    tiles, measuring = n_rows / TILE, 10 + 2.5 * n_columns
+    time = tiles * (6 + 1.4 * n_columns) + min(tiles, 40 * (k + 3)) * (8 + 0.55 * k) + (k + 1) * measuring
+    if n_rows > RUN:
+        time += (n_rows / RUN + k * math.log(n_rows / RUN)) * (measuring + 2 * k)
+    return -(-n_queries // GROUP) * time
 
 
 def listing(lists: Shortlists) -> float:
@@ -77,7 +90,7 @@ def survivor(X: np.ndarray) -> float:
 def plain_scan(X: np.ndarray, k: int) -> float:
     """Of measuring every row and listing the best. Of the first run, few more than k enter a short list."""
     first = run_strips(X) * STRIP if k < STRIP else k
-    return RANKING + measuring_all(X) + (k + k * math.log(max(1, len(X) / first))) * _insertion(k)
+    return FIRST_OFFER + measuring_all(X) + (k + k * math.log(max(1, len(X) / first))) * _insertion(k)
 
 
 def sharpest_screen(X: np.ndarray, words: int, k: int) -> float:
@@ -88,7 +101,7 @@ def sharpest_screen(X: np.ndarray, words: int, k: int) -> float:
 
 def shallowest_tree(X: np.ndarray, k: int) -> float:
     """Of a tree that prunes as well as any can."""
-    return RANKING + FEWEST_TREE_STEPS * tree_step(X) + k * _insertion(k)
+    return FIRST_OFFER + FEWEST_TREE_STEPS * tree_step(X) + k * _insertion(k)
 
 
 def _miss_rate(X: np.ndarray, cache_bytes: float) -> float:

@@ -11,10 +11,19 @@ from fastml.backends.memory import Shelf, fits, room, scratch
 from fastml.backends.rows import LEAST_BLOCK_WORK, Rows
 from fastml.backends.threads import count_threads
 from fastml.inputs import Features
-from fastml.kernels.neighbors.metrics import Haversine, Metric, Precomputed
-from fastml.kernels.neighbors.shortlist import count_places
+from fastml.kernels.neighbors.metrics import Euclidean, Haversine, Metric, Precomputed
+from fastml.kernels.neighbors.ranking import (
+    GAVE_UP,
+    GROUP,
+    MOST_COLUMNS,
+    PADDING,
+    SCRATCH_BYTES,
+    TILE,
+    ranked_scan,
+)
+from fastml.kernels.neighbors.shortlist import MOST_KEPT_SORTED, Shortlists, count_places
 from fastml.neighbors import costs
-from fastml.neighbors.blocks import MOST_BLOCK_CELLS, count_shares, split_queries
+from fastml.neighbors.blocks import LEAST_THREAD_TIME, MOST_BLOCK_CELLS, count_shares, split_queries
 from fastml.neighbors.choice import Plan
 from fastml.neighbors.metrics import check_block, located
 from fastml.neighbors.questions import Batch, Question, Shard
@@ -27,25 +36,33 @@ CHECKING_EFFORT = 0.25  # of finding the largest value, relative to a usual pass
 CODE_BYTES, ROW_BYTES = 2, 16  # the most that a route adds to a copy of X, for each cell and each row
 BUILDING_SHARE = 1 / 8  # of the memory that is left, for the shards being indexed at one time
 LEAST_SHARD_BYTES = 1 << 20
+MOST_GIVING_UP = 1 / 3  # of a block's queries; with more, float32 is too coarse for this table
+FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
 
 class Index:
     """Scans plainly until that has cost as much as the planned route would to build, and then builds it.
 
     Rows whose route would not fit in memory are cut into shards, whose own routes go to disk as need be.
+    If it `ranks`, a block of queries takes the ranked scan wherever that is cheaper than the route.
     """
 
     def __init__(
-        self, metric: Metric, route: Route, plan: Plan | None = None, shelf: Shelf | None = None
+        self,
+        metric: Metric,
+        route: Route,
+        plan: Plan | None = None,
+        ranks: bool = False,
+        shelf: Shelf | None = None,
     ) -> None:
-        self.metric, self.route, self.plan, self.shelf = metric, route, plan, shelf
-        self.singles = SingleSearches(metric, route) if isinstance(route, DenseRoute) and not plan else None
+        self.metric, self.route, self.plan, self.ranks, self.shelf = metric, route, plan, ranks, shelf
+        self.singles = SingleSearches(metric, route) if not plan and isinstance(route, DenseRoute) else None
         self._shards: Shards | None = None
         self._time_spent = 0.0
 
     def __reduce__(self) -> tuple:
         """These suit any processor and any size of memory."""
-        return Index, (self.metric, self.route, self.plan)
+        return Index, (self.metric, self.route, self.plan, self.ranks)
 
     @property
     def X(self) -> Any:
@@ -53,9 +70,54 @@ class Index:
 
     def ask(self, question: Question, queries: Features | None, n_jobs: int | None) -> Any:
         """Where `queries` is None, they are the training rows, and none is its own neighbour."""
-        if self.plan and (shards := self._prepare(queries.n_rows if queries else len(self.X), n_jobs)):
+        if self.plan and (shards := self._prepare(queries or Features(self.X), question.k, n_jobs)):
             return shards.ask(question, queries or Batch(Features(self.X), are_training_rows=True), n_jobs)
         return question.search(self, queries, n_jobs)
+
+    def rank_few(self, queries: np.ndarray, k: Any) -> tuple[np.ndarray, np.ndarray] | None:
+        """The short cut for a small job. None for any other, and wherever an error is due."""
+        if not (self.ranks and type(k) is int and queries.ndim == 2 and queries.dtype in FLOATS):
+            return None
+        X, (n_queries, n_columns) = self.route.X, queries.shape
+        if not (n_queries and n_columns == X.shape[1] and 0 < k <= len(X) and k <= MOST_KEPT_SORTED):
+            return None
+        time = costs.ranked_scan(X, n_queries, k)
+        if self.plan:
+            if self._time_spent + time > costs.LEAST_INDEXING or time > LEAST_THREAD_TIME:
+                return None
+            self._time_spent += costs.CALL + time
+        elif time > min(2 * costs.CALL + n_queries * self.route.cost, LEAST_THREAD_TIME):
+            return None
+        if queries.dtype != X.dtype or not queries.flags.c_contiguous:  # which would compile apart
+            queries = np.ascontiguousarray(queries, np.float64)
+        found = np.empty((n_queries, k)), np.empty((n_queries, k), np.int64)
+        scratch = np.empty(SCRATCH_BYTES * (n_columns + k + PADDING), np.uint8)
+        return None if ranked_scan(X, queries, k, *found, scratch) else found
+
+    def search(self, points: Any, lists: Shortlists) -> None:
+        """Fill the lists of a block of queries, as `read` gave them."""
+        route, k, n_queries = self.route, lists.k, len(lists.counts)
+        if self._ranking_time(n_queries, k) >= n_queries * self._route_time(k):
+            route.search(self.metric, points, lists)
+            return
+        scratch = np.empty(SCRATCH_BYTES * (points.shape[1] + k + PADDING), np.uint8)
+        if n_given_up := ranked_scan(route.X, points, k, lists.distances, lists.rows, scratch):
+            if n_given_up > MOST_GIVING_UP * max(n_queries, GROUP):
+                self.ranks = False
+            chosen = np.flatnonzero(lists.rows[:, 0] == GAVE_UP)
+            again = lists.like(chosen)
+            route.search(self.metric, points[chosen], again)
+            lists.take_back(chosen, again)
+
+    def _ranking_time(self, n_queries: int, k: int) -> float:
+        is_possible = self.ranks and k <= MOST_KEPT_SORTED
+        return costs.ranked_scan(self.X, n_queries, k) if is_possible else math.inf
+
+    def _route_time(self, k: int) -> float:
+        """Of one query."""
+        if self.ranks and isinstance(self.route, PlainScan):
+            return costs.plain_scan(self.X, k)
+        return self.route.cost * costs.slowness(self.metric)
 
     def build(self, n_jobs: int | None) -> bool:
         """Build the planned route now. Returns whether it is a tree."""
@@ -72,12 +134,12 @@ class Index:
                 self._time_spent = 0
         return self._shards.build(n_jobs) if self._shards else isinstance(self.route, Tree)
 
-    def _prepare(self, n_queries: int, n_jobs: int | None) -> Shards | None:
+    def _prepare(self, queries: Features, k: int, n_jobs: int | None) -> Shards | None:
         """Build the route if it is due. Returns the shards that should answer, if any."""
         if self._shards:
             return self._shards
-        X = self.route.X
-        time = costs.unindexed_search(self.metric, X, n_queries)
+        X, count = self.route.X, queries.n_rows
+        time = costs.CALL + min(costs.unindexed_scan(self.metric, X, count), self._ranking_time(count, k))
         self._time_spent += time
         if self._time_spent > costs.indexing(X):
             self.build(n_jobs)
@@ -89,8 +151,10 @@ class Index:
     def _split(self, count: int, plan: Plan | None = None, shelf: Shelf | None = None) -> Shards:
         X, size = self.X, math.ceil(len(self.X) / count)
         starts = range(0, len(X), size)
+        parts = {row: X[row : row + size] for row in starts}
         shards = [
-            Shard(Index(self.metric, PlainScan(X[row : row + size]), plan, shelf), row) for row in starts
+            Shard(Index(self.metric, PlainScan(part), plan, self.ranks and len(part) >= TILE, shelf), row)
+            for row, part in parts.items()
         ]
         return Shards(Chunks(ThisProcess(1), shards), [len(shard.index.X) for shard in shards], X.shape[1])
 
@@ -110,7 +174,7 @@ class Index:
         count, n_columns = points.shape
         point_cells = n_columns if isinstance(route.X, np.ndarray) else points.size / count
         list_cells = 2 * count_places(k)  # a distance and a row in each
-        route_time = route.cost * costs.slowness(self.metric)
+        route_time = min(self._route_time(k), self._ranking_time(count, k) / count)
         return split_queries(count, k, route_time, point_cells + list_cells, most_cells, n_jobs)
 
     def read(self, queries: Features | None, block: slice) -> Any:
@@ -145,8 +209,10 @@ def open_index(
         return Index(metric, Lookup(X))
     if not isinstance(X, np.ndarray):
         return Index(metric, SparseScan(X))
-    index = Index(metric, PlainScan(_readable(X)), plan, shelf)
-    if plan.algorithm in ("kd_tree", "ball_tree"):
+    wants_tree = plan.algorithm in ("kd_tree", "ball_tree")
+    ranks = type(metric) is Euclidean and len(X) >= TILE and X.shape[1] <= MOST_COLUMNS and not wants_tree
+    index = Index(metric, PlainScan(_readable(X)), plan, ranks, shelf)
+    if wants_tree:
         index.build(n_jobs)
     return index
 

@@ -59,7 +59,7 @@ class Nearest:
         n_queries = block.stop - block.start
         wanted = self.k + (queries is None)
         lists = empty_lists(n_queries, wanted)
-        index.route.search(index.metric, index.read(queries, block), lists)
+        index.search(index.read(queries, block), lists)
         if wanted > MOST_KEPT_SORTED:
             sort_piles(lists, False)
         found: Found = lists.distances[:n_queries, :wanted], lists.rows[:n_queries, :wanted]

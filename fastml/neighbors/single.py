@@ -10,7 +10,7 @@ import numpy as np
 from numpy import ndarray
 
 from fastml.kernels.compiling import bind
-from fastml.kernels.neighbors.metrics import Cosine, Haversine, Metric
+from fastml.kernels.neighbors.metrics import Cosine, Euclidean, Haversine, Metric
 from fastml.kernels.neighbors.scan import largest_magnitude
 from fastml.kernels.neighbors.shortlist import MOST_KEPT_SORTED, empty_lists
 from fastml.kernels.neighbors.sphere import MOST_RADIANS, locate
@@ -29,7 +29,8 @@ class BoundSearch:
 
     def __init__(self, metric: Metric, route: DenseRoute, k: int) -> None:
         self.query, lists = np.empty((1, route.X.shape[1])), empty_lists(1, k)
-        self.magnitude = bind(largest_magnitude, self.query[0])
+        # NaN and infinity leave a Euclidean list empty, so there the search is its own check.
+        self.magnitude = None if type(metric) is Euclidean else bind(largest_magnitude, self.query[0])
         if isinstance(metric, Haversine):
             point = np.empty((1, metric.n_columns))
             place, search = bind(locate, self.query, point), route.bind_search(metric, point, lists)
@@ -72,7 +73,7 @@ class SingleSearches:
             search = BoundSearch(self.metric, self._fastest_route, k)
         found = None
         search.query[...] = X
-        if search.magnitude() <= self.largest:
+        if search.magnitude is None or search.magnitude() <= self.largest:
             search.run()
             if search.distances.item(-1) < inf:
                 found = search.distances.copy(), search.rows.copy()

@@ -111,8 +111,10 @@ class SupervisedNeighbors(NeighborsEstimator):
 
     def _consult(self, X: Any, combine: Callable[..., Sequence[np.ndarray]]) -> Sequence[Any]:
         """`combine(targets_, neighbours' targets, weights)`, a block at a time if the weights allow."""
-        queries = self._read_queries(X)
         WEIGHTS.check(self.weights, "weights", type(self).__name__)  # it may have been set since the fit
+        if found := self._short_cut(X, None):
+            return _summarise(combine, self.targets_, self.weights, *found)
+        queries = self._read_queries(X)
         k = self._count_neighbors(None, queries)
         summary = partial(_summarise, combine, self.targets_, self.weights)
         if callable(self.weights):

@@ -42,7 +42,7 @@ class Tree(NamedTuple):
     def probed(self, metric: Metric, probes: np.ndarray, lists: Shortlists) -> "Tree":
         """The same route, with the cost of the steps that these queries take."""
         steps = self.search(metric, probes, lists) / len(probes)
-        return self._replace(cost=costs.RANKING + steps * costs.tree_step(self.X) + costs.listing(lists))
+        return self._replace(cost=costs.FIRST_OFFER + steps * costs.tree_step(self.X) + costs.listing(lists))
 
 
 def build_tree(metric: Metric, X: np.ndarray, leaf_size: int, threads: int) -> Tree:

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
+from fastml.kernels.neighbors.ranking import TILE
 from fastml.neighbors import NearestNeighbors
 from fastml.neighbors.index import Index
 from fastml.neighbors.scans import PlainScan, SparseScan, in_row_order
@@ -11,7 +12,18 @@ from fastml.neighbors.screen import build_screen
 from fastml.reference.neighbors import pairwise_distances
 
 SCREENS = {"int8": np.int8, "int16": np.int16}
-ROUTES = ["plain", "tree", *SCREENS]
+ROUTES = ["plain", "ranked", "tree", *SCREENS]
+
+
+class RankedIndex(Index):
+    """Tries the ranked scan first, whatever it costs and however often it gives up."""
+
+    def search(self, points, lists):
+        self.ranks = len(self.X) >= TILE
+        super().search(points, lists)
+
+    def _route_time(self, k):
+        return 1e9
 
 
 def summed(terms):
@@ -53,7 +65,7 @@ def fitted(X, route, **parameters):
         chosen = (
             build_screen(metric, points, SCREENS[route], 1) if route in SCREENS else PlainScan(model.index_.X)
         )
-        model.index_ = Index(metric, chosen)
+        model.index_ = (RankedIndex if route == "ranked" else Index)(metric, chosen)
     return model
 
 

@@ -65,15 +65,27 @@ def scattering_step(count: int) -> int:
 
 @formula
 def gather(X: Array, rows: Array, panel: Array) -> None:
-    """panel = X[rows].T, in float64. Its height is padded to whole vectors."""
+    """panel = X[rows].T, in float64. Its height is padded to whole vectors, and the last row fills its width."""
     like, whole = zeros(np.float64), X.shape[1] // LANES * LANES
-    for first in span(0, panel.shape[1], LANES):
-        points = [X[rows[minimum(first + r, rows.shape[0] - 1)]] for r in range(LANES)]
+
+    def by_squares() -> None:
         for column in span(0, whole, LANES):
             store(panel, (column, first), transpose(stack([load(like, point, column) for point in points])))
         with when(whole < X.shape[1]):
             square = stack([load_clipped(like, point, whole) for point in points])
             store(panel, (whole, first), transpose(square))
+
+    def by_cells() -> None:
+        for column in span(0, X.shape[1]):
+            for r, point in enumerate(points):
+                panel[column, first + r] = point[column]
+
+    for first in span(0, panel.shape[1], LANES):
+        points = [X[rows[minimum(first + r, rows.shape[0] - 1)]] for r in range(LANES)]
+        if isinstance(X.strides[1], int):  # compiling for C order
+            by_squares()
+        else:
+            branch(X.strides[1] == X.dtype.itemsize, by_squares, by_cells)
 
 
 @formula
@@ -98,17 +110,10 @@ def _lay_out(X: Array, rows: Array, upcoming: Block, panel: Array) -> None:
             store(panel, (column, 0), load_clipped(like, X.T[column], rows[0]))
             fetch(X.T[column, upcoming : upcoming + STRIP])
 
-    def by_cells() -> None:
-        for position in span(0, STRIP):
-            x = X[rows[minimum(position, rows.shape[0] - 1)]]
-            for column in span(0, n_columns):
-                panel[column, position] = x[column]
-
-    if isinstance(X.strides[1], int):  # compiling for C order
+    if isinstance(X.strides[1], int):
         by_rows()
     else:
-        down, across = (stride == X.dtype.itemsize for stride in X.strides)
-        branch(down, by_columns, lambda: branch(across, by_rows, by_cells))
+        branch(X.strides[0] == X.dtype.itemsize, by_columns, by_rows)
 
 
 @formula

@@ -17,6 +17,20 @@ def precedes(distance: Block, row: Block, other_distance: Block, other_row: Bloc
     return (distance < other_distance) | ((distance == other_distance) & (row < other_row))
 
 
+def merged(first: list[Block], second: list[Block]) -> list[Block]:
+    """Two ascending lists as one, lane by lane: Batcher's network. Their length is a power of two."""
+    if len(first) == 1:
+        return [minimum(*first, *second), maximum(*first, *second)]
+    evens, odds = merged(first[::2], second[::2]), merged(first[1::2], second[1::2])
+    pairs = (merged([odd], [even]) for odd, even in zip(odds, evens[1:], strict=False))
+    return [evens[0], *(key for pair in pairs for key in pair), odds[-1]]
+
+
+def in_order(keys: list[Block]) -> list[Block]:
+    half = len(keys) // 2
+    return merged(in_order(keys[:half]), in_order(keys[half:])) if half else keys
+
+
 def _key(value: Block) -> Block:
     return minimum(value.astype(np.float64), LARGEST)  # infinity would have no bucket
 
