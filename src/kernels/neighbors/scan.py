@@ -65,7 +65,7 @@ def scattering_step(count: int) -> int:
 
 @formula
 def gather(X: Array, rows: Array, panel: Array) -> None:
-    """panel = X[rows].T, in float64. Its height is padded to whole vectors, and the last row fills its width."""
+    """panel = X[rows].T, in float64. Its height is padded to whole vectors; the last row repeats."""
     like, whole = zeros(np.float64), X.shape[1] // LANES * LANES
 
     def by_squares() -> None:
