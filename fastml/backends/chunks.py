@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
-from fastml.backends.memory import Shelf
+from fastml.backends.memory import Shelf, room
 from fastml.backends.threads import fold, run_each, threads_set_to
 
 Value = TypeVar("Value")
@@ -38,6 +38,9 @@ class Site(Protocol):
 
     def count_slots(self) -> int:
         """How many tasks can run at once."""
+
+    def room(self) -> float:
+        """How many bytes of held values one process can read again without going to disk."""
 
     def places(self, held: Sequence[Held]) -> list[tuple[list[int], int]]:
         """For each process that holds any of these, their positions and its threads."""
@@ -73,6 +76,9 @@ class ThisProcess:
 
     def count_slots(self) -> int:
         return self.threads
+
+    def room(self) -> float:
+        return room(for_maps=True)
 
     def places(self, held: Sequence[Held]) -> list[tuple[list[int], int]]:
         return [(list(range(len(held))), self.threads)]

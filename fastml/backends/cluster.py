@@ -1,5 +1,6 @@
 """Runs tasks on the workers of a Dask cluster. One that is lost with its worker is run again by Dask."""
 
+import math
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -111,6 +112,10 @@ class Cluster:
 
     def count_slots(self) -> int:
         return sum(self.client.nthreads().values())
+
+    def room(self) -> float:
+        workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
+        return min((worker["memory_limit"] or math.inf for worker in workers), default=math.inf)
 
     def places(self, held: Sequence[Held]) -> list[tuple[list[int], int]]:
         holders, threads, found = self.client.who_has(list(held)), self.client.nthreads(), defaultdict(list)

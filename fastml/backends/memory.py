@@ -23,13 +23,16 @@ ALIGNMENT = 64
 CONTAINER_LIMITS = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"]
 
 
-def room() -> int:
-    """The bytes left under the tightest of the machine's memory, the container's, and `ulimit -d` or `-v`."""
+def room(for_maps: bool = False) -> int:
+    """The bytes left under the tightest of the machine's memory, the container's, and `ulimit -d` or `-v`.
+
+    The last two do not limit how much of a mapped file stays in memory.
+    """
     process, rooms = psutil.Process(), [psutil.virtual_memory().available]
     if psutil.LINUX:
         used = process.memory_info()
         for kind, taken in [(psutil.RLIMIT_DATA, used.data), (psutil.RLIMIT_AS, used.vms)]:
-            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY and not for_maps:
                 rooms.append(limit - taken)
         for path in CONTAINER_LIMITS:
             with suppress(OSError, ValueError):  # no such file, or "max"
