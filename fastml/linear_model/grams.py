@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastml.kernels.linear import gram, narrow_gram, sparse_gram
+from fastml.kernels.linear import gram, narrow_gram, paired, sparse_gram
 from fastml.kernels.processor import TILE_ROWS
 from fastml.kernels.tile import lane_count, round_up
 from fastml.linear_model.blocks import EQUAL_WEIGHTS, buffer, new_panel, table_of
 
-PANEL_ROWS = 64  # also bounds the rounding error of the exact sums
-MOST_NARROW_COLUMNS = {np.float64: 52, np.float32: 400}  # up to which `narrow_gram` measures faster
+PANEL_ROWS = 64  # also bounds the rounding error of the exact sums, and of those in float32
+MOST_DEEP_COLUMNS = 400  # up to which a panel twice as deep stays in cache, and suits `paired` better
+# Up to which `narrow_gram` measures faster, for X in row-major and in column-major order.
+MOST_NARROW_COLUMNS = {np.float64: (64, 64), np.float32: (90, 200) if paired.PAYS else (400, 400)}
 
 
 def grams(
@@ -42,11 +44,12 @@ def grams(
     roots = EQUAL_WEIGHTS[None] if roots is None else roots
     if exact:
         space = _workspace(shift, target_shift, min(PANEL_ROWS, round_up(n_rows, 16)), dtype)
-        gram.add_exact_gram(X, Y, roots[0], space, np.empty(len(space.shift)), sums)
-    elif size <= MOST_NARROW_COLUMNS[dtype]:
+        gram.add_exact_gram(X, Y, roots[0], space, sums)
+    elif size <= MOST_NARROW_COLUMNS[dtype][X.strides[1] != X.itemsize]:
         narrow_gram.add_grams(X, Y, roots, _narrow_workspace(shift, target_shift, dtype), sums)
     else:
-        gram.add_grams(X, Y, roots, _workspace(shift, target_shift, PANEL_ROWS, dtype), sums)
+        is_deep = paired.PAYS and dtype is np.float64 and size <= MOST_DEEP_COLUMNS
+        gram.add_grams(X, Y, roots, _workspace(shift, target_shift, PANEL_ROWS << is_deep, dtype), sums)
     return sums
 
 
@@ -65,10 +68,10 @@ def _add_sparse(
 
 
 def _workspace(shift: np.ndarray, target_shift: np.ndarray, depth: int, dtype: Any) -> gram.Workspace:
-    panels = new_panel(2 * depth, round_up(len(shift) + 1 + len(target_shift), TILE_ROWS), dtype)
-    padded_shift = np.zeros(panels.shape[1], dtype)
-    padded_shift[: len(shift)], padded_shift[len(shift)] = shift, -1
-    return gram.Workspace(padded_shift, target_shift, panels.reshape(2, depth, -1), np.ones(depth, dtype))
+    lines = new_panel(depth + 2, round_up(len(shift) + 1 + len(target_shift), TILE_ROWS), dtype)
+    padded_shift = np.zeros(lines.shape[1], dtype)
+    padded_shift[: len(shift)] = shift
+    return gram.Workspace(padded_shift, target_shift, lines[2:], np.ones(depth, dtype), lines[:2])
 
 
 def _narrow_workspace(shift: np.ndarray, target_shift: np.ndarray, dtype: Any) -> narrow_gram.Workspace:

@@ -94,6 +94,17 @@ def test_gram(layout, exact, rng):
         assert_allclose(gram.sum(axis=0), expected, 0, 20 * eps * expected.max())
 
 
+@pytest.mark.parametrize("layout", ["C", "Fortran", "C float32"])
+def test_each_sum_of_a_gram_matrix_is_as_good_as_its_own_two_columns_allow(layout, rng):
+    X = rng.normal(size=(701, 99)) * 10 ** rng.uniform(-8, 8, 99) * np.geomspace(1, 1e3, 701)[:, None]
+    X[:, 0], X[:-1, 1], X[:, 2], X[5, 3] = 0, 0, -0.0, 1e15
+    X = LAYOUTS[layout](X)
+    (gram,) = passes.gram(rows_of(X, None, None), np.zeros(100), X.dtype.type)
+    expected = passes.gram(rows_of(X, None, None), np.zeros(100), exact=True)[0]
+    norms = np.sqrt(expected.diagonal())
+    assert (abs(gram - expected) <= 8 * np.finfo(X.dtype).eps * np.outer(norms, norms)).all()
+
+
 @every_layout
 def test_exact_gram_has_28_digits(layout, rng):
     X = LAYOUTS[layout](np.column_stack([rng.normal(size=(150, 2)) * [1e-9, 1e9], np.full(150, 0.1)]))

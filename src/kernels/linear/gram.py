@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml.kernels.compiling import kernel
-from fastml.kernels.linear.tables import pack, prefetch_columns
+from fastml.kernels.linear import paired
+from fastml.kernels.linear.tables import load_square, prefetch_evenly
 from fastml.kernels.processor import TILE_ROWS, TILE_VECTORS
-from fastml.kernels.tile import CACHE_LINE_BYTES, multiply, zero_tile
+from fastml.kernels.tile import multiply, zero_tile
 from fastml.kernels.vector import (
     Array,
     Block,
     branch,
+    columns,
     fma,
     formula,
     full,
@@ -24,82 +26,119 @@ from fastml.kernels.vector import (
     load_clipped,
     load_column,
     load_row,
-    maximum,
     minimum,
     repeat,
     span,
     sqrt,
+    square_zeros,
     stack,
     store,
-    when,
     where,
     width,
     zeros,
 )
 from fastml.kernels.vector.doubled import add, fused
 
+STRIP_VECTORS = paired.VECTORS if paired.PAYS else TILE_VECTORS
 MIRRORED_COLUMNS = 32  # at a time, so that the rows they become stay in cache
 
 
 class Workspace(NamedTuple):
-    shift: Any  # for X, then −1 to make the column of ones, then zeros to the panel's width
+    shift: Any  # for X, and then zeros to the panel's width
     target_shift: Any
-    panels: Any  # two lots of a few rows of A, padded to whole vectors
-    factors: Any  # the roots of the rows being packed; starts as ones
+    panel: Any  # a few rows of A, padded to whole vectors
+    factors: Any  # the roots of the rows being packed
+    notes: Any  # two rows as wide as a panel, for figures on each of its columns
 
 
-class _Turn(NamedTuple):
-    """A few rows of A to multiply, and the rows of X that follow them."""
+def _read_square(rows: Array, space: Workspace, row: Block, column: Block) -> Block:
+    """A square of A. The columns after X's are in the panel already, but not yet weighted."""
+    vector, (n_rows, n_columns) = zeros(space.panel), rows.shape
 
-    panel: Array
-    following: Block
-    next_panel: Array
-    n_left: Block  # of the vectors along each following row, so many are left for the tiles to pack
+    def shifted(is_inside: bool) -> Block:
+        return load_square(vector, rows, row, column, is_inside) - load(vector, space.shift, column)
+
+    def at_edge() -> Block:
+        rest = load(square_zeros(vector), space.panel, (row, column))
+        return where(columns(vector) < n_columns - column, shifted(False), rest)
+
+    is_inside = (row + vector.lanes <= n_rows) & (column + vector.lanes <= n_columns)
+    square = branch(is_inside, partial(shifted, True), at_edge)
+    return square * stack([full(vector, space.factors[row + r]) for r in range(vector.lanes)])
 
 
-def _turns(X: Array, Y: Array, roots: Array, space: Workspace, tiles_pack: bool) -> Iterator[_Turn]:
-    panels, factors, lanes = space.panels, space.factors, zeros(space.panels).lanes
-    depth = panels.shape[1]
-    for turn in span(0, (X.shape[0] + depth - 1) // depth + 1):
-        start, packed = turn * depth, panels[turn & 1]
-        count = minimum(depth, X.shape[0] - start)
-        with when(roots.shape[0] > 0):
-            for row in span(0, count, lanes):
-                store(factors, row, load_clipped(zeros(factors), roots, start + row))
-        n_left = where((turn > 0) & (count == depth) & tiles_pack, X.shape[1] // lanes, 0)
-        with when(turn > 0):
-            yield _Turn(panels[~turn & 1][: minimum(depth, count + depth)], start, packed, n_left)
-        done = n_left * lanes
-        pack(X[start : start + count, done:], space.shift[done:], factors, packed[:, done:])
+def _panels(
+    X: Array, Y: Array, roots: Array, space: Workspace, balanced: bool = False
+) -> Iterator[tuple[Array, Block]]:
+    """Yields a few rows of A at a time, with zeros to a whole square, and the row that follows them."""
+    panel, vector, n_columns = space.panel, zeros(space.panel), X.shape[1]
+    for start in span(0, X.shape[0], panel.shape[0]):
+        count = minimum(panel.shape[0], X.shape[0] - start)
+        for row in span(0, count, vector.lanes):
+            read_roots = partial(load_clipped, vector, roots, start + row)
+            given = branch(roots.shape[0] == 0, partial(full, vector, 1), read_roots)
+            store(space.factors, row, where(columns(vector) < count - row, given, 0))
+        for row in span(0, count):
+            panel[row, n_columns] = 1
         for target in span(0, Y.shape[1]):
-            column, shift = packed[:, X.shape[1] + 1 + target], space.target_shift[target]
+            cells, shift = panel[:, n_columns + 1 + target], space.target_shift[target]
             for row in span(0, count):
-                column[row] = (Y[start + row, target] - shift) * factors[row]
+                cells[row] = Y[start + row, target] - shift
+        for column in span(0, n_columns + 1 + Y.shape[1], vector.lanes):
+            read = partial(_read_square, X[start : start + count], space, column=column)
+            if balanced:
+                paired.write_balanced(read, panel[:count, column:], space.notes[:, column:])
+            else:
+                for row in span(0, count, vector.lanes):
+                    store(panel, (row, column), read(row))
+        yield panel[:count], start + count
 
 
-def _pack_meanwhile(X: Array, space: Workspace, turn: _Turn, share: Block) -> Callable[[Block], None]:
-    """Step k packs one vector of the k-th following row. Among a tile's products, that costs nothing."""
-    depth, vector = turn.panel.shape[0], zeros(turn.panel)
-    column = maximum(minimum(share, turn.n_left - 1), 0) * vector.lanes
-    rows, shift = X[turn.following :], load(vector, space.shift, column)
-    ask = prefetch_columns(X, turn.following + depth, depth, share)
+def _each_tile(
+    X: Array,
+    following: Block,
+    depth: Block,
+    size: Block,
+    strip: int,
+    n_steps: Block,
+    add_tile: Callable[..., None],
+) -> None:
+    """Calls `add_tile(row, column, meanwhile)` down each strip of the triangle. A tile takes `n_steps`."""
+    n_strips, n_down = (size + strip - 1) // strip, (size + TILE_ROWS - 1) // TILE_ROWS
 
-    def pack_vector(k: Block) -> None:
-        store(turn.next_panel, (k, column), (load(vector, rows, (k, column)) - shift) * space.factors[k])
-        ask(k)
+    def first_tile(across: Block) -> Block:
+        return across * strip // TILE_ROWS
 
-    return pack_vector
+    n_tiles = repeat(n_strips, lambda across, count: count + n_down - first_tile(across), 0 * size)
+    ask = prefetch_evenly(X, following, depth, n_tiles * n_steps)
+
+    def add_strip(across: Block, n_done: Block) -> Block:
+        first = first_tile(across)
+        for down in span(first, n_down):
+            steps_done = (n_done + down - first) * n_steps
+            add_tile(down * TILE_ROWS, across * strip, lambda k, before=steps_done: ask(before + k))
+        return n_done + n_down - first
+
+    repeat(n_strips, add_strip, 0 * size)
 
 
 def _add_tile(
-    panel: Array, row: Block, column: Block, gram: Array, meanwhile: Callable | None, vectors: int
+    panel: Array,
+    notes: Array,
+    gram: Array,
+    row: Block,
+    column: Block,
+    meanwhile: Callable,
+    vectors: int = STRIP_VECTORS,
 ) -> None:
     """Add a tile of panelᵀ·panel, no wider than it takes to reach the diagonal."""
 
     def add_product() -> None:
-        tile = multiply(
-            zero_tile(panel, vectors), panel.T, panel, row, column, is_padded=True, meanwhile=meanwhile
-        )
+        zero = zero_tile(panel, vectors)
+        if paired.PAYS:
+            tile = paired.multiply_balanced(zero, panel, notes, row, column, meanwhile)
+        else:
+            tile = multiply(zero, panel.T, panel, row, column, is_padded=True, meanwhile=meanwhile)
         for r, sums in enumerate(tile.each_row()):
             wide = sums.astype(gram.dtype)
             store(gram, (row + r, column), load(wide, gram, (row + r, column)) + wide)
@@ -108,28 +147,18 @@ def _add_tile(
         add_product()
     else:
         needed = row + TILE_ROWS - column > (vectors - 1) * zeros(panel).lanes
-        branch(needed, add_product, lambda: _add_tile(panel, row, column, gram, meanwhile, vectors - 1))
+        branch(
+            needed, add_product, lambda: _add_tile(panel, notes, gram, row, column, meanwhile, vectors - 1)
+        )
 
 
 @formula
 def _add_gram(X: Array, Y: Array, roots: Array, space: Workspace, gram: Array) -> None:
-    size, strip = X.shape[1] + 1 + Y.shape[1], width(zero_tile(space.panels))
-    n_tiles, is_row_major = (size + TILE_ROWS - 1) // TILE_ROWS, isinstance(X.strides[1], int)
-    tiles_pack = is_row_major and zeros(space.panels).lanes >= TILE_ROWS  # else they are too few
-    for turn in _turns(X, Y, roots, space, tiles_pack):
-        for column in span(0, size, strip):
-            for tile in span(column // TILE_ROWS, n_tiles):
-                add_tile = partial(
-                    _add_tile, turn.panel, tile * TILE_ROWS, column, gram, vectors=TILE_VECTORS
-                )
-                share = where(column == 0, n_tiles - 1 - tile, size)  # errands go to the first, widest tiles
-                if tiles_pack:
-                    has_errand = (share <= turn.n_left) & (turn.n_left > 0)
-                    meanwhile = _pack_meanwhile(X, space, turn, share)
-                else:
-                    has_errand = share * CACHE_LINE_BYTES < X.shape[1] * X.dtype.itemsize
-                    meanwhile = prefetch_columns(X, turn.following, turn.panel.shape[0], share)
-                branch(has_errand, partial(add_tile, meanwhile), partial(add_tile, None))
+    size, strip = X.shape[1] + 1 + Y.shape[1], width(zero_tile(space.panel, STRIP_VECTORS))
+    for panel, following in _panels(X, Y, roots, space, paired.PAYS):
+        add_tile = partial(_add_tile, panel, space.notes, gram)
+        depth = space.panel.shape[0]
+        _each_tile(X, following, depth, size, strip, depth // (1 + paired.PAYS), add_tile)
 
 
 @kernel
@@ -157,7 +186,7 @@ def _add_doubled(sums: Array, index: tuple, high: Block, low: Block) -> None:
 
 @formula
 def _add_exact_tile(
-    panel: Array, norms: Array, row: Block, column: Block, sums: Array, meanwhile: Callable
+    panel: Array, norms: Array, sums: Array, row: Block, column: Block, meanwhile: Callable
 ) -> None:
     """Each sum starts from three times its bound, so that it stays within a factor of two of any earlier
     value. The difference of two such values is exact, and one more fused step gives the rounding error.
@@ -181,24 +210,21 @@ def _add_exact_tile(
 
 
 @formula
-def _add_exact_gram(X: Array, Y: Array, roots: Array, space: Workspace, norms: Array, sums: Array) -> None:
-    size = X.shape[1] + 1 + Y.shape[1]
-    for panel, following, _, _ in _turns(X, Y, roots, space, False):
+def _add_exact_gram(X: Array, Y: Array, roots: Array, space: Workspace, sums: Array) -> None:
+    size, norms = X.shape[1] + 1 + Y.shape[1], space.notes[0]
+    for panel, following in _panels(X, Y, roots, space):
         for column in span(0, panel.shape[1], width(zeros(panel))):
             store(norms, column, _column_norms(panel, column))
-        for row in span(0, size, TILE_ROWS):
-            for column in span(0, row + TILE_ROWS, width(zeros(panel))):
-                share = where(column == 0, row // TILE_ROWS, size)
-                meanwhile = prefetch_columns(X, following, panel.shape[0], share)
-                _add_exact_tile(panel, norms, row, column, sums, meanwhile)
+        depth, add_tile = space.panel.shape[0], partial(_add_exact_tile, panel, norms, sums)
+        _each_tile(X, following, depth, size, zeros(panel).lanes, depth, add_tile)
 
 
 @kernel
 def add_exact_gram(
-    X: np.ndarray, Y: np.ndarray, roots: np.ndarray, space: Workspace, norms: np.ndarray, sums: np.ndarray
+    X: np.ndarray, Y: np.ndarray, roots: np.ndarray, space: Workspace, sums: np.ndarray
 ) -> None:
-    """sums[0] + sums[1] += AᵀA, to about 30 digits. `norms` is scratch, as wide as the panel."""
-    _add_exact_gram(X, Y, roots, space, norms, sums)
+    """sums[0] + sums[1] += AᵀA, to about 30 digits."""
+    _add_exact_gram(X, Y, roots, space, sums)
 
 
 @formula

@@ -21,7 +21,7 @@ def _add_square(cell: Block, factor: Block, total: Block) -> Block:
 def _add_dense(X: Array, factors: Array, space: ClassSpace, sums: Array, squares: Array) -> None:
     for start in span(0, X.shape[0], space.panel.shape[0]):
         stop = minimum(start + space.panel.shape[0], X.shape[0])
-        pack(X[start:stop], None, None, space.panel)
+        pack(X[start:stop], space.panel)
         copy_transposed(factors[:, start:stop], space.scores)
         add_class_slopes(X, start, stop, space.scores, space.panel, sums)
         add_class_slopes(X, start, stop, space.scores, space.panel, squares, _add_square)

@@ -259,7 +259,7 @@ def find_class_scores(
                     sparse_products.sum_cells(X, row, factors_of, factors_of(n_columns)),
                 )
         return
-    pack(X[start:stop], None, None, panel)
+    pack(X[start:stop], panel)
     tile = zeros(np.float64, CLASS_TILE_ROWS)
     for row in span(0, stop - start, tile.rows):
         for at in span(0, theta.shape[1], vector.lanes):

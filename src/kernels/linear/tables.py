@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +15,13 @@ from fastml.kernels.vector import (
     branch,
     columns,
     formula,
-    full,
     load,
     load_clipped,
+    lowest_bit,
     minimum,
     prefetch,
     span,
+    square_zeros,
     stack,
     store,
     transpose,
@@ -29,13 +31,13 @@ from fastml.kernels.vector import (
 
 ROWS_COPIED_TOGETHER = 4
 ROWS_AHEAD = 256
+PACE_BITS = 16  # after the binary point
 
 
-def by_layout(X: Array, row_major: Callable[[], None], column_major: Callable[[], None]) -> None:
+def by_layout(X: Array, row_major: Callable[[], Any], column_major: Callable[[], Any]) -> Any:
     if isinstance(X.strides[1], int):  # known while compiling
-        row_major()
-    else:
-        branch(X.strides[1] == X.dtype.itemsize, row_major, column_major)
+        return row_major()
+    return branch(X.strides[1] == X.dtype.itemsize, row_major, column_major)
 
 
 def some_lines(lines: Array, first: Block, count: int) -> list[Array]:
@@ -52,6 +54,17 @@ def load_ends(vector: Block, lines: list[Array], at: Block) -> Block:
     return stack([load_clipped(vector, line, at) for line in lines])
 
 
+def load_square(vector: Block, X: Array, row: Block, column: Block, is_inside: bool) -> Block:
+    """As many rows as the vector has lanes, in either order. Cells outside X are zeros or repeats."""
+
+    def read(lines: Array, first: Block, at: Block) -> Block:
+        if is_inside:
+            return load(square_zeros(vector), lines, (first, at))
+        return load_ends(vector, some_lines(lines, first, vector.lanes), at)
+
+    return by_layout(X, lambda: read(X, row, column), lambda: transpose(read(X.T, column, row)))
+
+
 def as_bytes(array: Array) -> Array:
     """The memory from the array's start on, indexed by byte."""
     return replace(array, strides=(1,))
@@ -62,21 +75,25 @@ def _prefetch_at(X: Array, row: Block, offset: Block) -> None:
     prefetch(as_bytes(X[row:]), offset + (CACHE_LINE_BYTES - 1))
 
 
-def prefetch_columns(X: Array, start: Block, depth: Block, share: Block) -> Callable[[Block], None]:
-    """A function that, as k runs up to `depth`, asks for one share of the rows from `start` on.
+def prefetch_evenly(X: Array, start: Block, depth: Block, n_steps: Block) -> Callable[[Block], None]:
+    """A function that, as k runs up to `n_steps`, asks for `depth` rows from `start` on: a power of two.
 
-    A share is a cache line's worth of columns; past the last there is nothing to ask for. Called at every
-    step of a tile, it lets the next rows arrive while these are multiplied, without ever queueing.
+    Called at every step of every tile, it lets the next rows arrive while these are multiplied, without
+    ever queueing.
     """
     cells, (row_stride, column_stride) = CACHE_LINE_BYTES // X.dtype.itemsize, X.strides
-    if isinstance(column_stride, int):  # the rows are one run of memory, best asked for in order
-        offset, near, far = share * depth * CACHE_LINE_BYTES, CACHE_LINE_BYTES, CACHE_LINE_BYTES * cells
-    else:
-        offset, far = share * cells * column_stride, cells * row_stride
-        near = where(column_stride == X.dtype.itemsize, row_stride, column_stride)
-    offset, near, far = (where(share * cells < X.shape[1], size, 0) for size in (offset, near, far))
-    level = cells.bit_length() - 1
-    return lambda k: _prefetch_at(X, start, offset + (k >> level) * far + (k & (cells - 1)) * near)
+    pace = (X.shape[1] * (depth // cells) << PACE_BITS) // n_steps + 1  # in cache lines a step
+    if isinstance(column_stride, int):  # the rows are one run of memory
+        return lambda k: _prefetch_at(X, start, (k * pace >> PACE_BITS) * CACHE_LINE_BYTES)
+    by_row = column_stride == X.dtype.itemsize
+    level = lowest_bit(where(by_row, depth, depth // cells))
+    near, far = where(by_row, row_stride, CACHE_LINE_BYTES), where(by_row, CACHE_LINE_BYTES, column_stride)
+
+    def ask(k: Block) -> None:
+        line = k * pace >> PACE_BITS
+        _prefetch_at(X, start, (line >> level) * far + (line & ((1 << level) - 1)) * near)
+
+    return ask
 
 
 def prefetch_share(X: Array, start: Block, depth: int, share: Block, n_shares: Block) -> None:
@@ -103,28 +120,17 @@ def prefetch_rows(X: Array, start: Block, count: int) -> Callable[[Block], None]
 
 
 @formula
-def pack(rows: Array, shift: Array | None, factors: Array | None, panel: Array) -> None:
-    """panel[i] = ((rows[i], 0) − shift)·factors[i], in the panel's dtype.
-
-    `shift` and both axes of `panel` are padded to whole vectors. The padding may be overwritten.
-    """
+def pack(rows: Array, panel: Array) -> None:
+    """panel = (rows, 0), in its own dtype. It is padded to whole vectors both ways, and padding is spoilt."""
     vector, (n_rows, n_columns) = zeros(panel), rows.shape
-
-    def put(block: Block, row: Block, column: Block, factor: Block | None) -> None:
-        shifted = block if shift is None else block - load(vector, shift, column)
-        store(panel, (row, column), shifted if factor is None else shifted * factor)
-
-    def factors_from(row: Block, count: int) -> Block | None:
-        return None if factors is None else stack([full(vector, factors[row + r]) for r in range(count)])
 
     def copy() -> None:
         whole = n_columns & -vector.lanes
         for row in span(0, n_rows, ROWS_COPIED_TOGETHER):
             lines = some_lines(rows, row, ROWS_COPIED_TOGETHER)
-            factor = factors_from(row, ROWS_COPIED_TOGETHER)
             for column in span(0, whole, vector.lanes):
-                put(load_lines(vector, lines, column), row, column, factor)
-            put(load_ends(vector, lines, whole), row, whole, factor)
+                store(panel, (row, column), load_lines(vector, lines, column))
+            store(panel, (row, whole), load_ends(vector, lines, whole))
 
     def turn() -> None:
         whole = n_rows & -vector.lanes
@@ -133,8 +139,7 @@ def pack(rows: Array, shift: Array | None, factors: Array | None, panel: Array) 
             inside = columns(vector) < n_columns - column
             for row in span(0, n_rows, vector.lanes):
                 loads = (partial(read, vector, lines, row) for read in (load_lines, load_ends))
-                square = branch(row < whole, *loads)
-                put(where(inside, transpose(square), 0), row, column, factors_from(row, vector.lanes))
+                store(panel, (row, column), where(inside, transpose(branch(row < whole, *loads)), 0))
 
     by_layout(rows, copy, turn)
 
