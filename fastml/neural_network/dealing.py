@@ -1,106 +1,132 @@
-"""Deals the rows of chunks, once, into windows that each hold a fair share of every chunk.
+"""Deals the rows of chunks into windows that each hold a fair share of the whole table.
 
-A chunk may hold one class only, so no order of whole chunks would do. Each chunk is shuffled into a pile.
-Then a few piles at a time are merged, until one is left: each window of the new pile takes the next run of
-rows from each old pile, and shuffles them together. So tasks grow as chunks·log(chunks), not as the square.
+A chunk may hold one class only, so no order of whole chunks would do. The chunks that one process holds
+form a pile. Each pile deals a hand to each window, and a window's hands are then joined. So a row is sent
+once at most, and a window costs a task for each process, however many chunks there are.
 """
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import accumulate, count, islice, pairwise
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from fastml.backends.chunks import Chunks, Held, Site
+from fastml.backends.chunks import Chunks, Held, InMemory, Site, ThisProcess
 from fastml.inputs import Features
-from fastml.neural_network.feed import shuffled
 from fastml.neural_network.lessons import Course, Lesson
+from fastml.neural_network.runs import Runs
 
 LEAST_WINDOW_CELLS = 1 << 20  # larger chunks get windows of their own size
-MOST_PILES_MERGED = 32
+LEAST_RUNS = 1024  # in a window, which keeps its rows from epoch to epoch
+ROOM_PER_CELL = 32  # bytes: for a pile, its hands and those of the pile before, with some to spare
+
+Pile = list[tuple[range, Lesson]]  # which rows of the table each chunk is, and the chunk
 
 
-class Pile(NamedTuple):
-    windows: list[Held]
-    edges: list[int]  # window w holds rows edges[w] to edges[w + 1] of the pile
-
-    def runs(self, share: int, n_shares: int) -> list[tuple[Held, slice]]:
-        """The windows that hold that share of the rows, and which of their rows it is."""
-        start, stop = (self.edges[-1] * end // n_shares for end in (share, share + 1))
-        places = range(np.searchsorted(self.edges, start, "right") - 1, np.searchsorted(self.edges, stop))
-        return [
-            (
-                self.windows[w],
-                slice(
-                    max(start, self.edges[w]) - self.edges[w], min(stop, self.edges[w + 1]) - self.edges[w]
-                ),
-            )
-            for w in places
-            if start < stop
-        ]
+class Hand(NamedTuple):
+    rows: np.ndarray  # of the table, ascending
+    lesson: Lesson
+    places: np.ndarray | None = None  # of those rows in the lesson, if it holds others too
 
 
-def deal(course: Course, seed: int) -> Course:
-    """The windows follow from the chunks' sizes and the seed alone, wherever they are made."""
-    site, keys = course.lessons.site, count(seed - 1, -1)
-    window_rows = max(LEAST_WINDOW_CELLS / course.cells_per_row, course.n_rows / len(course.counts))
-    piles = _first_piles(course, keys)
-    while len(piles) > 1:
-        stages = math.ceil(math.log(len(piles), MOST_PILES_MERGED))
-        n_groups = math.ceil(len(piles) ** (1 - 1 / stages))  # even stages take the fewest tasks
-        piles = [_merge(site, piles[group::n_groups], window_rows, keys) for group in range(n_groups)]
-    return course._replace(lessons=Chunks(site, piles[0].windows), counts=np.diff(piles[0].edges).tolist())
+class Dealer:
+    """The windows follow from the chunks' sizes and the seed alone, wherever and whenever they are made."""
+
+    def __init__(self, course: Course, n_outputs: int, seed: int) -> None:
+        self.chunks, self.site, self.seed = course.lessons, course.lessons.site, seed
+        self.ranges = [range(*ends) for ends in pairwise([0, *accumulate(course.lengths)])]
+        n_rows = self.ranges[-1].stop
+        window_rows = max(LEAST_WINDOW_CELLS / course.cells_per_row, -(-n_rows // len(self.ranges)))
+        self.runs = Runs.cut(n_rows, window_rows, LEAST_RUNS, n_outputs)
+
+        # For each process, the chunks of each pile. It has several piles if its chunks outgrow its memory.
+        self.piles: list[list[np.ndarray]] = []
+        pile_rows = self.site.room() / (ROOM_PER_CELL * (course.cells_per_row + 1))
+        for positions, _ in self.site.places(self.chunks.held):
+            piles = np.cumsum([course.lengths[position] for position in positions]) // max(1, pile_rows)
+            self.piles.append(np.split(positions, 1 + np.flatnonzero(np.diff(piles))))
+
+    def __len__(self) -> int:
+        return self.runs.n_windows
+
+    @property
+    def has_all_in_memory(self) -> bool:
+        return max(map(len, self.piles)) == 1
+
+    def deal_all(self) -> Chunks[Lesson]:
+        return Chunks(self.site, self._deal(self.site, range(len(self))))
+
+    def pick(self, windows: list[int]) -> Iterator[Held]:
+        """Deal these for one visit. This process deals so few at a time that none need go to disk."""
+        if not isinstance(self.site, ThisProcess):
+            yield from self._deal(self.site, windows)
+            return
+        for first in range(0, len(windows), threads := self.site.threads):
+            yield from self._deal(InMemory(threads), windows[first : first + threads])
+
+    def _deal(self, site: Site, windows: Sequence[int]) -> list[Held]:
+        dealt = []
+        for piles in self.piles:
+            hands: list[Held] = []
+            for positions in piles:
+                chunks, ranges = (
+                    self.chunks.pick(positions.tolist()).held,
+                    [self.ranges[n] for n in positions],
+                )
+                (pile,) = site.map(partial(_pile, ranges), [(*chunks, *hands)])
+                hands = site.map(
+                    partial(_hand, self.runs, self.seed), [(pile, n, chunks[0]) for n in windows]
+                )
+                dealt.append(hands)
+        return site.map(_window, [*zip(*dealt, strict=True)])
 
 
 def chosen_rows(lesson: Lesson) -> Lesson:
-    return lesson if lesson.chosen.all() else _cut(lesson, np.flatnonzero(lesson.chosen))
+    rows = np.flatnonzero(lesson.chosen)
+    return _join([Hand(rows, lesson, rows)]).lesson if len(rows) else lesson
 
 
-def _first_piles(course: Course, keys: Iterator[int]) -> list[Pile]:
-    own_keys = [*islice(keys, len(course.counts))]
-    chunks = course.lessons.map(lambda lesson, key: _mix(key, chosen_rows(lesson)), own_keys)
-    return [Pile([chunk], [0, n_rows]) for chunk, n_rows in zip(chunks, course.counts, strict=True)]
+def _pile(ranges: list[range], *chunks_then_hands: Any) -> Pile:
+    """It takes the hands of the pile before only to wait for them, so that no chunk leaves the disk twice."""
+    return [*zip(ranges, chunks_then_hands, strict=False)]
 
 
-def _merge(site: Site, piles: list[Pile], window_rows: float, keys: Iterator[int]) -> Pile:
-    n_windows = max(1, round(sum(pile.edges[-1] for pile in piles) / window_rows))
-    hands = [
-        hand
-        for share in range(n_windows)
-        if (hand := [run for pile in piles for run in pile.runs(share, n_windows)])
-    ]
-    runs = [run for hand in hands for run in hand]
-    pieces = iter(site.map(_cut, runs) if n_windows > 1 else [window for window, _ in runs])
-    windows = site.map(_mix, [(next(keys), *islice(pieces, len(hand))) for hand in hands])
-    return Pile(windows, [0, *accumulate(sum(rows.stop - rows.start for _, rows in hand) for hand in hands)])
+def _hand(runs: Runs, seed: int, pile: Pile, window: int, _chunk: Lesson) -> Hand | None:
+    """Dask would send tasks that share their only input to every worker. The chunk keeps them by the pile."""
+    rows, parts = runs.rows(window, seed), []
+    for held, lesson in pile:
+        if len(some := rows[slice(*rows.searchsorted([held.start, held.stop]))]):
+            parts.append(Hand(some, lesson, some - held.start))
+    return _join(parts) if parts else None
 
 
-def _cut(lesson: Lesson, rows: Any) -> Lesson:
-    features, targets, weights, chosen = lesson
-    return Lesson(
-        Features(features.values[rows]),
-        targets[rows],
-        None if weights is None else weights[rows],
-        chosen[rows],
-    )
+def _window(*hands: Hand | None) -> Lesson:
+    dealt = [*filter(None, hands)]
+    return (_join(dealt) if len(dealt) > 1 else dealt[0]).lesson
 
 
-def _mix(key: int, *lessons: Lesson) -> Lesson:
-    """All their rows in a random order, as the kernels read them."""
-    features, targets, weights, chosen = zip(*lessons, strict=True)
-    places = shuffled(np.arange(sum(map(len, targets))), key)
-    scatter, dtype = partial(_scatter, places), targets[0].dtype
-    tables = [part.values for part in features]
-    X = sparse.vstack(tables, "csr")[places.argsort()] if features[0].is_sparse else scatter(tables, dtype)
-    mixed_weights = None if weights[0] is None else scatter(weights, float)
-    return Lesson(Features(X), scatter(targets, dtype), mixed_weights, np.concatenate(chosen))
+def _join(hands: list[Hand]) -> Hand:
+    """A copy of their rows in the table's order, which no grouping of the chunks changes."""
+    rows = np.concatenate([hand.rows for hand in hands])
+    order = rows.argsort(kind="stable")
+    ranks = np.split(order.argsort(kind="stable"), [*accumulate(len(hand.rows) for hand in hands[:-1])])
+
+    def join(arrays: Sequence[Any], dtype: Any) -> Any:
+        parts = map(_take, arrays, hands)
+        if sparse.issparse(arrays[0]):
+            return sparse.vstack([*parts], "csr")[order]
+        whole = np.empty((len(rows), *arrays[0].shape[1:]), dtype)
+        for part, places in zip(parts, ranks, strict=True):
+            whole[places] = part
+        return whole
+
+    features, targets, weights, chosen = zip(*(hand.lesson for hand in hands), strict=True)
+    X, y = (join(arrays, targets[0].dtype) for arrays in ([part.values for part in features], targets))
+    all_weights = None if weights[0] is None else join(weights, float)
+    return Hand(rows[order], Lesson(Features(X), y, all_weights, join(chosen, bool)))
 
 
-def _scatter(places: np.ndarray, parts: Any, dtype: Any) -> np.ndarray:
-    whole = np.empty((len(places), *parts[0].shape[1:]), dtype)
-    for part, (start, stop) in zip(parts, pairwise([0, *accumulate(map(len, parts))]), strict=True):
-        whole[places[start:stop]] = part
-    return whole
+def _take(array: Any, hand: Hand) -> Any:
+    return array if hand.places is None else array[hand.places]

@@ -25,6 +25,7 @@ class Course(NamedTuple):
     """Lessons, none of them empty, and what the caller's process knows of them."""
 
     lessons: Chunks[Lesson]
+    lengths: list[int]
     counts: list[int]  # of each lesson's chosen rows
     heaviest: float  # of the rows' weights
     cells_per_row: float
@@ -33,16 +34,11 @@ class Course(NamedTuple):
 
     @classmethod
     def of(cls, lessons: Chunks[Lesson]) -> "Course":
-        counts, heaviest, cells, are_sparse, dtypes = zip(*lessons.each(_survey), strict=True)
+        lengths, counts, heaviest, cells, are_sparse, dtypes = zip(*lessons.each(_survey), strict=True)
         taken = [position for position, count in enumerate(counts) if count]
-        cells_per_row = sum(cells) / len(cells)
+        sizes = ([column[position] for position in taken] for column in (lengths, counts))
         return cls(
-            lessons.pick(taken),
-            [*filter(None, counts)],
-            max(heaviest),
-            cells_per_row,
-            are_sparse[0],
-            dtypes[0],
+            lessons.pick(taken), *sizes, max(heaviest), sum(cells) / len(cells), are_sparse[0], dtypes[0]
         )
 
     @property
@@ -57,7 +53,8 @@ class Course(NamedTuple):
 def _survey(lesson: Lesson) -> tuple:
     features, targets, weights, chosen = lesson
     heaviest = 1.0 if weights is None else float(weights.max())
-    return int(np.count_nonzero(chosen)), heaviest, features.cells_per_row, features.is_sparse, targets.dtype
+    count = int(np.count_nonzero(chosen))
+    return len(chosen), count, heaviest, features.cells_per_row, features.is_sparse, targets.dtype
 
 
 def row_ranges(n_rows: int) -> list[slice]:
@@ -79,8 +76,8 @@ def row_by_row(make: Callable[[slice], np.ndarray], n_rows: int) -> np.ndarray:
 
 def refuse_bad_cells(features: Features, dtype: np.dtype) -> None:
     """Raise an error if X holds a cell that is not finite in that dtype."""
-    features.require_finite()
-    if dtype.itemsize < features.dtype.itemsize:
-        largest = max(float(features.values.max()), -float(features.values.min()))
-        if largest > float(np.finfo(dtype).max):
-            raise ValueError(f"Input X contains a value too large for {dtype}, this network's dtype.")
+    cells = features.values.data if features.is_sparse else features.values
+    most = float(np.finfo(dtype).max)
+    if not -most <= float(cells.min(initial=0)) <= float(cells.max(initial=0)) <= most:
+        features.require_finite()
+        raise ValueError(f"Input X contains a value too large for {dtype}, this network's dtype.")

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fastml.alerts import warn
-from fastml.neural_network.dealing import deal
+from fastml.neural_network.dealing import Dealer
 from fastml.neural_network.lbfgs import minimize_loss
 from fastml.neural_network.lessons import Course, refuse_bad_cells
 from fastml.neural_network.packing import Model, Weights
@@ -58,15 +58,17 @@ class Job:
         }
 
     def _run_epochs(self) -> tuple[Weights, dict[str, Any]]:
-        self._arrange_rows()
+        n_epochs = 1 if self.is_partial else self.settings.max_iter
+        dealer = self._arrange_rows(n_epochs)
         settings, course, watched = self.settings, self.course, self.watched
         batch_size = USUAL_BATCH_SIZE if settings.batch_size == "auto" else int(settings.batch_size)
         in_bfloat16 = settings.precision == "bfloat16"
-        trainer = Trainer(self.start, self.progress.moments, course, batch_size, self.threads, in_bfloat16)
+        moments = self.progress.moments
+        trainer = Trainer(self.start, moments, course, batch_size, self.threads, in_bfloat16, dealer)
         validate = None if watched is None else partial(self._assess, watched)
 
         descent = Descent(settings, trainer, self.progress, validate)
-        descent.run(1 if self.is_partial else settings.max_iter)
+        descent.run(n_epochs)
         weights, progress = descent.result()
         self._require_finite(progress.losses[-1], weights)
         if self._has_run_away(weights):
@@ -89,13 +91,17 @@ class Job:
             "_progress": progress,
         }
 
-    def _arrange_rows(self) -> None:
-        """Chunks that these replace are freed."""
+    def _arrange_rows(self, n_epochs: int) -> Dealer | None:
+        """Windows replace the chunks, which are freed; or, for a single visit, are left to a dealer."""
         settings, seed = self.settings, self.progress.seed
         if self.watched is None and settings.early_stopping:
             self.course, self.watched = hold_out(self.course, self.task, settings.validation_fraction, seed)
         if self.course.is_chunked and settings.shuffle:
-            self.course = deal(self.course, seed)
+            dealer = Dealer(self.course, self.task.n_outputs, seed)
+            if n_epochs == 1 and dealer.has_all_in_memory:
+                return dealer
+            self.course = Course.of(dealer.deal_all())
+        return None
 
     def _assess(self, course: Course, weights: Weights) -> tuple[float, float]:
         """The unpenalised loss and the score."""

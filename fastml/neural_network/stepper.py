@@ -23,6 +23,7 @@ from fastml.kernels.processor import TILE_ROWS
 from fastml.kernels.team import new_team
 from fastml.kernels.tile import aligned_zeros, lane_count
 from fastml.neural_network.feed import Feed
+from fastml.neural_network.lessons import Lesson
 from fastml.neural_network.packing import Layout, Model, PackedMoments, Weights, layout_for, pack_moment
 from fastml.neural_network.request import require_bfloat16
 
@@ -113,6 +114,9 @@ class Stepper:
         pending = self.layout.unpack(self.pending) if self.tally.open_weight else None
         model = self.model._replace(weights=self.weights())
         return State(model, PackedMoments(self.layout, self.moments), pending, replace(self.tally))
+
+    def feed_of(self, lesson: Lesson) -> Feed:
+        return Feed(lesson, self.regime.weight_unit, self.layout.sizes[-1], self.threads)
 
     def learn(self, feed: Feed, lap: Lap) -> None:
         """Go on with the epoch, through all of the feed's rows."""

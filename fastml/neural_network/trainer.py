@@ -6,12 +6,13 @@ from functools import partial
 import numpy as np
 
 from fastml.backends.threads import count_threads
-from fastml.neural_network.feed import Feed, shuffled
+from fastml.neural_network.dealing import Dealer
 from fastml.neural_network.lessons import Course, Lesson
 from fastml.neural_network.packing import Model, Weights
+from fastml.neural_network.runs import shuffled
 from fastml.neural_network.stepper import Lap, Regime, State, Stepper, Tally
 
-VISITS_PER_TRIP = 64  # then the state comes home, which bounds what a lost worker can undo
+VISITS_PER_TRIP = 16  # bounds the windows dealt ahead of their visits, and what a lost worker can undo
 VISIT_STRIDE = 1 << 32  # between the keys that shuffle two lessons
 
 
@@ -24,6 +25,7 @@ class Trainer(Stepper):
         batch_size: int,
         threads: int,
         in_bfloat16: bool,
+        dealer: Dealer | None = None,
     ) -> None:
         regime = Regime(
             min(batch_size, course.n_rows),
@@ -35,8 +37,8 @@ class Trainer(Stepper):
             in_bfloat16,
         )
         super().__init__(regime, State(model, moments, None, Tally()), threads)
-        self.course = course
-        self.feed = None if course.is_chunked else Feed(course.lessons.held[0], course.heaviest, threads)
+        self.lessons = course.lessons if dealer is None else dealer
+        self.feed = None if course.is_chunked else self.feed_of(course.lessons.held[0])
 
     def run_epoch(self, lap: Lap) -> tuple[float, float]:
         """Learn from every row once. Returns the batches' mean loss and mean penalty."""
@@ -48,19 +50,18 @@ class Trainer(Stepper):
         return self.tally.loss / self.regime.n_rows, self.tally.penalty / (2 * self.regime.n_rows)
 
     def _travel(self, lap: Lap) -> None:
-        lessons, state = self.course.lessons, self.state()
-        order = shuffled(np.arange(len(lessons)), lap.key).tolist()
+        site, state = self.lessons.site, self.state()
+        order = shuffled(np.arange(len(self.lessons)), lap.key).tolist()
         for first in range(0, len(order), VISITS_PER_TRIP):
-            for position in order[first : first + VISITS_PER_TRIP]:
+            trip = order[first : first + VISITS_PER_TRIP]
+            for position, lesson in zip(trip, self.lessons.pick(trip), strict=True):
                 key = None if lap.key is None else lap.key + (1 + position) * VISIT_STRIDE
-                visit = partial(_visit, self.regime, lap._replace(key=key))
-                (state,) = lessons.pick([position]).join(visit, state)
-            (state,) = lessons.site.fetch([state])
+                (state,) = site.map(partial(_visit, self.regime, lap._replace(key=key)), [(state, lesson)])
+            (state,) = site.fetch([state])
         self.restore(state)
 
 
 def _visit(regime: Regime, lap: Lap, state: State, lesson: Lesson) -> State:
-    threads = count_threads(None)
-    stepper = Stepper(regime, state, threads)
-    stepper.learn(Feed(lesson, regime.weight_unit, threads), lap)
+    stepper = Stepper(regime, state, count_threads(None))
+    stepper.learn(stepper.feed_of(lesson), lap)
     return stepper.state()

@@ -9,9 +9,9 @@ import numpy as np
 from fastml.backends.threads import count_threads
 from fastml.neural_network.dealing import chosen_rows
 from fastml.neural_network.evaluation import Evaluator
-from fastml.neural_network.feed import shuffled
 from fastml.neural_network.lessons import Course, Lesson, row_by_row
 from fastml.neural_network.packing import Model
+from fastml.neural_network.runs import shuffled
 from fastml.neural_network.tasks import Classes, Marks, Task, add_marks
 
 
@@ -29,7 +29,7 @@ def hold_out(course: Course, task: Task, fraction: float, seed: int) -> tuple[Co
     if kept.n_rows == course.n_rows:
         raise ValueError("The validation set is too small: no class has a row to spare for it.")
     if course.is_chunked:  # so that validating reads no other rows
-        held = held.map(lambda lesson: chosen_rows(lesson) if lesson.chosen.any() else lesson)
+        held = held.map(chosen_rows)
     return kept, Course.of(held)
 
 

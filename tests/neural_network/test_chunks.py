@@ -16,6 +16,7 @@ from sklearn.base import clone
 from sklearn.datasets import make_blobs
 
 from fastml import MLPClassifier, MLPRegressor
+from fastml.backends.chunks import ThisProcess
 from fastml.backends.cluster import Cluster
 from fastml.backends.memory import count_bytes
 from fastml.neural_network import dealing, lessons, trainer
@@ -29,7 +30,6 @@ from tests.neural_network.problems import fit, flat, problem
 @pytest.fixture(autouse=True)
 def small_windows(monkeypatch):
     monkeypatch.setattr(dealing, "LEAST_WINDOW_CELLS", 1)
-    monkeypatch.setattr(dealing, "MOST_PILES_MERGED", 3)
     monkeypatch.setattr(trainer, "VISITS_PER_TRIP", 3)
 
 
@@ -63,13 +63,24 @@ def test_each_window_gets_a_fair_share_of_every_chunk(form):
     numbers = np.arange(3000.0)
     X = chunked(form(np.c_[numbers, -numbers]), [1] * 10)
     source = read_source(Given(X, numbers, numbers + 1), "numbers", threads=2)
-    windows = dealing.deal(source.course(Numbers(1, "identity"), X.dtype, None), seed=0).lessons.held
+    windows = dealing.Dealer(source.course(Numbers(1, "identity"), X.dtype, None), 1, seed=0).deal_all().held
     assert len(windows) == 10
     assert_array_equal(np.sort(np.concatenate([window.targets[:, 0] for window in windows])), numbers)
     for features, targets, weights, _ in windows:
         assert_array_equal(features.values @ [1, 0], targets[:, 0])
         assert_array_equal(weights, targets[:, 0] + 1)
-        assert_allclose(np.bincount(targets[:, 0].astype(int) // 300), 30, atol=4 * np.sqrt(30))
+        assert_array_equal(np.bincount(targets[:, 0].astype(int) // 300), 30)
+
+
+@pytest.mark.parametrize("epochs", [1, 2])
+def test_chunks_that_outgrow_memory_give_the_same_bits(site, epochs, monkeypatch, rng):
+    X, y = problem("classes", 300)
+    weights = rng.integers(0, 3, 300) * (np.arange(300) % 50 == 0)  # so some windows weigh nothing
+    train = partial(fit, network("classes", max_iter=epochs, batch_size=2), chunked(X, [1] * 9), y, weights)
+    expected = flat(train())
+    for kind in (Cluster, ThisProcess):
+        monkeypatch.setattr(kind, "room", lambda site: 70 * 6 * dealing.ROOM_PER_CELL)
+    assert_array_equal(flat(train()), expected)
 
 
 def test_learns_a_class_a_chunk_as_well_as_shuffled_rows():
@@ -140,7 +151,7 @@ def test_an_epoch_is_one_round_trip_that_brings_no_rows(cluster, monkeypatch):
     monkeypatch.setattr(Cluster, "fetch", weigh)
     monkeypatch.setattr(trainer, "VISITS_PER_TRIP", 64)
     fit(network("number", max_iter=5), chunked(X), chunked(y))
-    assert len(sizes) == 2 + 5
+    assert len(sizes) == 3 + 5
     assert max(sizes) < X.nbytes / 200
 
 

@@ -67,7 +67,7 @@ def eager_threads(monkeypatch):
 @pytest.fixture
 def small_windows(monkeypatch):
     monkeypatch.setattr(feed, "WINDOW_CELLS", 1000)
-    monkeypatch.setattr(feed, "RUNS_PER_WINDOW", 50)
+    monkeypatch.setattr(feed, "LEAST_RUNS", 50)
 
 
 @pytest.mark.usefixtures("eager_threads")
@@ -254,13 +254,14 @@ def test_bfloat16_step_is_within_its_rounding(n_rows, n_columns, hidden, form):
     assert 1e-5 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 2**-6
 
 
-@pytest.mark.usefixtures("small_windows")
-def test_windows_of_sorted_rows_hold_every_class():
-    y = np.arange(4000) // 160
-    (lesson,) = (
-        read_source(Given(np.ones((4000, 5)), y, None), "numbers", 1)
-        .course(Numbers(1, "identity"), np.dtype(float), None)
-        .lessons
+@pytest.mark.parametrize("n_classes", [25, 5000])
+def test_windows_of_sorted_rows_hold_every_class(n_classes, monkeypatch):
+    monkeypatch.setattr(feed, "WINDOW_ROWS", 100_000)
+    y = np.arange(500_000) * n_classes // 500_000
+    source = read_source(Given(y[:, None], y, None), "numbers", 1)
+    (lesson,) = source.course(Numbers(1, "identity"), np.dtype(float), None).lessons
+    stretches = feed.Feed(lesson, 1, n_classes, 1).stretches(key=5)
+    windows = [examples.targets[order, 0].astype(int) for examples, order in stretches]
+    assert_allclose(
+        [np.bincount(window) for window in windows], np.full((5, n_classes), 1e5 / n_classes), 0.2
     )
-    windows = [y[order] for _, order in feed.Feed(lesson, 1, 1).stretches(key=5)]
-    assert_array_equal([np.bincount(window) for window in windows], np.full((20, 25), 8))
