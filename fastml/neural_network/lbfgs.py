@@ -29,7 +29,7 @@ def loss_and_gradient(
 def minimize_loss(trainer: Trainer, settings: Any) -> OptimizeResult:
     """Leaves the best weights in the trainer, whose batch must be all the rows."""
     layout = trainer.layout
-    real = np.flatnonzero(layout.pack(layout.unpack(np.ones(layout.n_cells))))  # not padding
+    real = np.flatnonzero(layout.pack(layout.unpack(np.ones(layout.n_cells, layout.dtype))))  # not padding
 
     def move_to(point: np.ndarray) -> None:
         trainer.network.weights.fill(0)

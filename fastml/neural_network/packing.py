@@ -1,6 +1,6 @@
 """Between a network's weights as users see them and as the kernels lay them out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml.kernels.network.layout import lay_out, panel_at, spaced
+from fastml.kernels.network.packing import copy_layer
 from fastml.kernels.processor import TILE_ROWS
 from fastml.kernels.tile import aligned_buffers, aligned_zeros, lane_count, round_up
 
@@ -72,34 +73,24 @@ class Layout:
         """Multiplications in one row's forward pass."""
         return cells_per_row * self.layers[0].padded_outputs + self.later_products
 
-    def blank(self) -> np.ndarray:
-        """An array laid out like the weights, not cleared."""
-        return aligned_buffers(self.dtype, (1, self.n_cells))[0][0]
+    def blanks(self, count: int) -> list[np.ndarray]:
+        """Arrays laid out like the weights, not cleared."""
+        return [aligned_buffers(self.dtype, (1, self.n_cells))[0][0] for _ in range(count)]
 
-    def pack(self, weights: Weights | None) -> np.ndarray:
-        """None packs as zeros."""
-        packed = aligned_zeros((self.n_cells,), self.dtype)
-        if weights is not None:
-            for place, values in self._pair(packed, weights):
-                place[:] = values
+    def pack(self, weights: Weights, packed: np.ndarray | None = None) -> np.ndarray:
+        packed = self.blanks(1)[0] if packed is None else packed
+        for number, arrays in enumerate(zip(*weights, strict=True)):
+            coefs, biases = (np.ascontiguousarray(array, self.dtype) for array in arrays)
+            copy_layer(self.table, number, packed, coefs, biases, True)
         return packed
 
     def unpack(self, packed: np.ndarray) -> Weights:
-        weights = Weights(
-            [np.empty((layer.inputs, layer.outputs), self.dtype) for layer in self.layers],
-            [np.empty(layer.outputs, self.dtype) for layer in self.layers],
-        )
-        for values, place in self._pair(packed, weights):
-            place[:] = values
+        weights = Weights([], [])
+        for number, layer in enumerate(self.layers):
+            weights.coefs.append(coefs := np.empty((layer.inputs, layer.outputs), self.dtype))
+            weights.intercepts.append(biases := np.empty(layer.outputs, self.dtype))
+            copy_layer(self.table, number, packed, coefs, biases, False)
         return weights
-
-    def _pair(self, packed: np.ndarray, weights: Weights) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Matching views of the two forms."""
-        for number, (column, width, _, first_cell, n_rows) in self.panels:
-            matrix = packed[first_cell : first_cell + n_rows * width].reshape(n_rows, width)
-            coefs = weights.coefs[number][:, column : column + width]
-            yield matrix[0, : coefs.shape[1]], weights.intercepts[number][column : column + width]
-            yield matrix[1 : 1 + len(coefs), : coefs.shape[1]], coefs
 
     def units(self, n_rows: int) -> np.ndarray:
         units = aligned_zeros((round_up(n_rows, TILE_ROWS), self.unit_columns), self.dtype)
@@ -127,12 +118,11 @@ class PackedMoments(Sequence[Weights]):
         return list, ([*self],)
 
 
-def pack_moment(layout: Layout, moments: Sequence[Weights], position: int) -> np.ndarray:
-    """A new array, of zeros if there is no such moment."""
+def pack_moment(layout: Layout, moments: Sequence[Weights], position: int, packed: np.ndarray) -> None:
+    """Zeros, if there is no such moment."""
     if position >= len(moments):
-        return layout.pack(None)
-    if not (isinstance(moments, PackedMoments) and moments.layout is layout):
-        return layout.pack(moments[position])
-    packed = layout.blank()
-    packed[:] = moments.arrays[position]
-    return packed
+        packed.fill(0)
+    elif isinstance(moments, PackedMoments) and moments.layout is layout:
+        packed[:] = moments.arrays[position]
+    else:
+        layout.pack(moments[position], packed)

@@ -102,12 +102,14 @@ class Stepper:
 
     def restore(self, state: State) -> None:
         layout, model = self.layout, state.model
-        packers = [partial(pack_moment, layout, state.moments, position) for position in (0, 1)]
+        weights, self.pending, *moments = layout.blanks(4)  # here, as another thread's heap has no memory to reuse
+        copies = [partial(pack_moment, layout, state.moments, *each) for each in enumerate(moments)]
         threads = self.threads if layout.n_cells > CELLS_WORTH_THREADS else 1
-        weights, *moments = run_each(call, [partial(layout.pack, model.weights), *packers], threads)
+        run_each(call, [partial(layout.pack, model.weights, weights), *copies], threads)
         self.network = Network(layout.table, weights, ACTIVATIONS[model.activation], LINKS[model.link])
         self.model, self.moments, self.tally = model, Moments(*moments), replace(state.tally)
-        self.pending = layout.blank() if state.pending is None else layout.pack(state.pending)
+        if state.pending is not None:
+            layout.pack(state.pending, self.pending)
 
     def state(self) -> State:
         """Its moments are those that further steps would change."""
