@@ -29,26 +29,33 @@ def loss_and_gradient(
 def minimize_loss(trainer: Trainer, settings: Any) -> OptimizeResult:
     """Leaves the best weights in the trainer, whose batch must be all the rows."""
     layout = trainer.layout
-    real = np.flatnonzero(layout.pack(layout.unpack(np.ones(layout.n_cells, layout.dtype))))  # not padding
+    real = np.flatnonzero(
+        layout.pack(layout.unpack(np.ones(layout.n_cells, layout.dtype))) > 0
+    )  # not padding
 
     def move_to(point: np.ndarray) -> None:
         trainer.network.weights.fill(0)
         trainer.network.weights[real] = point
 
-    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+    def loss_at(point: np.ndarray) -> float:
         move_to(point)
-        loss, gradient = loss_and_gradient(trainer, float(settings.alpha))
-        return loss, gradient.take(real).astype(float)
+        return loss_and_gradient(trainer, float(settings.alpha))[0]
+
+    def gradient_at(point: np.ndarray) -> np.ndarray:
+        """SciPy asks for it right after the loss. It is slower to take both from one function."""
+        return trainer.moments.first.take(real)
 
     options = {"gtol": settings.tol, "maxiter": settings.max_iter, "maxfun": settings.max_fun}
     with one_blas_thread(), loss_bar(settings.verbose, "step", settings.max_iter) as show:
         result = minimize(
-            objective,
+            loss_at,
             trainer.network.weights.take(real).astype(float),
             method="L-BFGS-B",
-            jac=True,
+            jac=gradient_at,
             options=options,
-            callback=lambda intermediate_result: show(intermediate_result.fun),
+            callback=(lambda intermediate_result: show(intermediate_result.fun))
+            if settings.verbose
+            else None,
         )
     move_to(result.x)
     return result

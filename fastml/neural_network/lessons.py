@@ -36,9 +36,14 @@ class Course(NamedTuple):
     def of(cls, lessons: Chunks[Lesson]) -> "Course":
         lengths, counts, heaviest, cells, are_sparse, dtypes = zip(*lessons.each(_survey), strict=True)
         taken = [position for position, count in enumerate(counts) if count]
-        sizes = ([column[position] for position in taken] for column in (lengths, counts))
         return cls(
-            lessons.pick(taken), *sizes, max(heaviest), sum(cells) / len(cells), are_sparse[0], dtypes[0]
+            lessons.pick(taken),
+            [lengths[position] for position in taken],
+            [counts[position] for position in taken],
+            max(heaviest),
+            sum(cells) / len(cells),
+            are_sparse[0],
+            dtypes[0],
         )
 
     @property

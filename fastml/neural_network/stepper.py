@@ -97,15 +97,15 @@ class Stepper:
         sizes = _team_sizes(slice_work, threads if row_work * regime.n_rows > TRIAL_WORK else 1)
         first = max(0, bisect_right(sizes, slice_work / USUAL_SHARE_WORK) - 1)
         self.pacer = Pacer(sizes, first, trial_steps=max(4, int(TRIAL_WORK / slice_work)))
-        self.weight_bounds = {size: _weight_bounds(layout, size) for size in sizes}
-        self.work = _workspace(layout, slice_rows, sizes[-1], regime.in_bfloat16)
+        self.work = work = _workspace(layout, slice_rows, sizes[-1], regime.in_bfloat16)
+        self.crews = {n: (work._replace(weight_bounds=_weight_bounds(layout, n)), new_team(n)) for n in sizes}
 
     def restore(self, state: State) -> None:
         layout, model = self.layout, state.model
-        weights, self.pending, *moments = layout.blanks(4)  # here, as another thread's heap has no memory to reuse
-        copies = [partial(pack_moment, layout, state.moments, *each) for each in enumerate(moments)]
-        threads = self.threads if layout.n_cells > CELLS_WORTH_THREADS else 1
-        run_each(call, [partial(layout.pack, model.weights, weights), *copies], threads)
+        weights, self.pending, *moments = layout.blanks(4)  # a pool thread would take fresh pages
+        copies: list[Callable] = [partial(layout.pack, model.weights, weights)]
+        copies += [partial(pack_moment, layout, state.moments, *each) for each in enumerate(moments)]
+        run_each(call, copies, self.threads if layout.n_cells > CELLS_WORTH_THREADS else 1)
         self.network = Network(layout.table, weights, ACTIVATIONS[model.activation], LINKS[model.link])
         self.model, self.moments, self.tally = model, Moments(*moments), replace(state.tally)
         if state.pending is not None:
@@ -156,8 +156,9 @@ class Stepper:
         """Returns the summed loss."""
         while start < stop:
             size, most_slices = self.pacer.size, min(self.pacer.steps_left, self.call_slices)
-            work, began = self.work._replace(weight_bounds=self.weight_bounds[size]), time.perf_counter()
-            join = partial(kernel, work, start, stop, most_slices, new_team(size))
+            (work, team), began = self.crews[size], time.perf_counter()
+            team.fill(0)
+            join = partial(kernel, work, start, stop, most_slices, team)
             start, n_slices = run_each(join, range(size), size)[0]
             self.pacer.record(n_slices, time.perf_counter() - began)
         return _drain(self.work.losses)
@@ -167,7 +168,7 @@ class Stepper:
 
 
 def _drain(sums: np.ndarray) -> float:
-    total = float(sums.sum())
+    total = float(np.add.reduce(sums))
     sums.fill(0)
     return total
 

@@ -31,7 +31,9 @@ def copy_layer(
 
 
 @formula
-def _copy_layer(layers: Array, number: Block, packed: Array, coefs: Array, biases: Array, packs: Block) -> None:
+def _copy_layer(
+    layers: Array, number: Block, packed: Array, coefs: Array, biases: Array, packs: Block
+) -> None:
     layer, like = layer_at(layers, number), zeros(packed)
 
     def copy_row(panel_row: Array, first_column: Block, array: Array, *row: Block) -> None:
