@@ -61,24 +61,24 @@ def run_each(task: Callable[[Item], Result], items: Sequence[Item], threads: int
     """Return `[task(item) for item in items]`, computed on up to `threads` threads.
 
     Items start in order. The caller works too and never waits for a helper that has not started, so
-    calls may nest and overlap. An error or Ctrl-C drops the items that have not begun.
+    calls may nest and overlap. An error or Ctrl-C drops the items that have not begun, and the error
+    raised is that of the first item to have one, as on one thread.
     """
     if min(threads, len(items)) <= 1:
         return [task(item) for item in items]
 
     results: dict[int, Result] = {}
+    errors: dict[int, Exception] = {}
     waiting = iter(range(len(items)))
-    failed = threading.Event()
 
     def work() -> None:
         try:
             for position in waiting:
-                if failed.is_set():
-                    return
                 results[position] = task(items[position])
-        except BaseException:
-            failed.set()
-            raise
+        except Exception as error:
+            errors[position] = error
+        finally:
+            list(waiting)  # leaves none for the others
 
     helpers = []
     try:
@@ -87,10 +87,13 @@ def run_each(task: Callable[[Item], Result], items: Sequence[Item], threads: int
                 helpers.append(_pool().submit(copy_context().run, work))
         work()
     finally:
+        list(waiting)
         started = [helper for helper in helpers if not helper.cancel()]
         wait(started)
     for helper in started:
         helper.result()
+    if errors:
+        raise errors.pop(min(errors))
     return [results[position] for position in range(len(items))]
 
 

@@ -54,6 +54,19 @@ def test_an_error_drops_the_remaining_items(error):
     assert len(done) < 1000
 
 
+def test_the_first_items_error_is_raised_whichever_thread_meets_it():
+    meeting, caller = threading.Barrier(2, timeout=20), threading.get_ident()
+
+    def task(item):
+        meeting.wait()
+        if item >= 2:
+            raise ValueError(f"item {item}")
+        time.sleep(0.02 * (threading.get_ident() == caller))  # so a helper takes item 2, and the caller 3
+
+    with pytest.raises(ValueError, match="item 2"):
+        run_each(task, range(4), 2)
+
+
 @pytest.mark.parametrize(
     ("n_jobs", "limit", "expected"),
     [
