@@ -134,12 +134,15 @@ class NeighborsEstimator(MultiOutputMixin, Estimator):
     def _short_cut(self, X: Any, k: Any) -> tuple[np.ndarray, np.ndarray] | None:
         """The neighbours of one query or a few in a plain array. None for all else, errors included."""
         fitted = self.__dict__
-        index = fitted.get("index_")
-        if type(index) is not Index or type(X) is not ndarray or "feature_names_in_" in fitted:
+        if type(X) is not ndarray or "index_" not in fitted or "feature_names_in_" in fitted:
             return None
-        if k is None and type(k := fitted["n_neighbors"]) is not int:
-            k = self._own_count()
-        return (index.singles and index.singles.nearest(X, k)) or index.rank_few(X, k)
+        index = self.index_
+        if k is None:
+            k = self.n_neighbors if type(self.n_neighbors) is int else self._own_count()
+        if type(k) is not int or type(index) is not Index:
+            return None
+        singles = index.singles
+        return (singles and singles.nearest(X, k)) or index.rank_few(X, k)
 
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
         """Find each query's nearest training rows, ordered by distance and then by row.

@@ -74,9 +74,9 @@ class Index:
             return shards.ask(question, queries or Batch(Features(self.X), are_training_rows=True), n_jobs)
         return question.search(self, queries, n_jobs)
 
-    def rank_few(self, queries: np.ndarray, k: Any) -> tuple[np.ndarray, np.ndarray] | None:
+    def rank_few(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray] | None:
         """The short cut for a small job. None for any other, and wherever an error is due."""
-        if not (self.ranks and type(k) is int and queries.ndim == 2 and queries.dtype in FLOATS):
+        if not (self.ranks and queries.ndim == 2 and queries.dtype in FLOATS):
             return None
         X, (n_queries, n_columns) = self.route.X, queries.shape
         if not (n_queries and n_columns == X.shape[1] and 0 < k <= len(X) and k <= MOST_KEPT_SORTED):

@@ -35,7 +35,8 @@ class Nearest:
     is_final: bool = True  # otherwise, nearer rows may yet replace those whose distances overflow
 
     def search(self, index: Index, queries: Features | None, n_jobs: int | None) -> Sequence[np.ndarray]:
-        if queries and index.singles and (found := index.singles.nearest(queries.values, self.k)):
+        singles = queries and not queries.is_sparse and index.singles
+        if queries and singles and (found := singles.nearest(queries.values, self.k)):
             return self.summary(*found)
         blocks = index.blocks(queries, self.k, n_jobs)
         if len(blocks) == 1:

@@ -1,13 +1,10 @@
 """One query at a time, where making buffers and finding their types would outlast the search itself."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property
 from math import inf
-from typing import Any
 
 import numpy as np
-from numpy import ndarray
 
 from fastml.kernels.compiling import bind
 from fastml.kernels.neighbors.metrics import Cosine, Euclidean, Haversine, Metric
@@ -20,24 +17,33 @@ from fastml.neighbors.screen import ScreenedScan
 from fastml.neighbors.tree import Tree, build_tree
 
 DenseRoute = PlainScan | ScreenedScan | Tree
+Search = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray] | None]
 MOST_COPIED_CELLS = 1 << 18
 PLAIN_DTYPES = frozenset(map(np.dtype, "?fd" + np.typecodes["AllInteger"]))
 
 
-class BoundSearch:
+def bind_search(metric: Metric, route: DenseRoute, k: int) -> Search:
     """A route's kernel, bound to the buffers for one query and its k neighbours."""
+    query, lists = np.empty((1, route.X.shape[1])), empty_lists(1, k)
+    point = np.empty((1, metric.n_columns)) if isinstance(metric, Haversine) else query
+    place = None if point is query else bind(locate, query, point)
+    run = route.bind_search(metric, point, lists)
+    # NaN and infinity leave a Euclidean list empty, so there the search is its own check.
+    magnitude = None if type(metric) is Euclidean else bind(largest_magnitude, query[0])
+    largest = MOST_RADIANS if isinstance(metric, Haversine) else MOST_UNDER_COSINE
+    distances, rows = lists.distances[:, :k], lists.rows[:, :k]
+    farthest = distances[0, -1:].data
 
-    def __init__(self, metric: Metric, route: DenseRoute, k: int) -> None:
-        self.query, lists = np.empty((1, route.X.shape[1])), empty_lists(1, k)
-        # NaN and infinity leave a Euclidean list empty, so there the search is its own check.
-        self.magnitude = None if type(metric) is Euclidean else bind(largest_magnitude, self.query[0])
-        if isinstance(metric, Haversine):
-            point = np.empty((1, metric.n_columns))
-            place, search = bind(locate, self.query, point), route.bind_search(metric, point, lists)
-            self.run: Callable[[], Any] = lambda: (place(), search())
-        else:
-            self.run = route.bind_search(metric, self.query, lists)
-        self.distances, self.rows = lists.distances[:, :k], lists.rows[:, :k]
+    def search(X: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        query[...] = X
+        if magnitude and magnitude() > largest:
+            return None
+        if place:
+            place()
+        run()
+        return (distances.copy(), rows.copy()) if farthest[0] < inf else None
+
+    return search
 
 
 class SingleSearches:
@@ -45,9 +51,7 @@ class SingleSearches:
 
     def __init__(self, metric: Metric, route: DenseRoute) -> None:
         self.metric, self.route = metric, route
-        self.shape, self.most = (1, route.X.shape[1]), min(len(route.X), MOST_KEPT_SORTED)
-        self.largest = MOST_RADIANS if isinstance(metric, Haversine) else MOST_UNDER_COSINE
-        self.idle_by_k: dict[int, list[BoundSearch]] = defaultdict(list)
+        self.idle: dict[tuple, list[Search]] = {}  # by the query's shape and dtype, and k
 
     @cached_property
     def _fastest_route(self) -> DenseRoute:
@@ -61,21 +65,21 @@ class SingleSearches:
             return build_tree(self.metric, X, len(X), 1)
         return self.route
 
-    def nearest(self, X: Any, k: Any) -> tuple[np.ndarray, np.ndarray] | None:
-        """Takes anything. None for all but one plain row and a short list, and wherever an error is due."""
-        is_one_row = type(X) is ndarray and X.shape == self.shape and X.dtype in PLAIN_DTYPES
-        if not (is_one_row and type(k) is int and 0 < k <= self.most):
-            return None
-        idle = self.idle_by_k[k]
+    def nearest(self, X: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray] | None:
+        """None for all but one row of numbers and a short list, and wherever an error is due."""
         try:
+            idle = self.idle[X.shape, X.dtype, k]
             search = idle.pop()
-        except IndexError:
-            search = BoundSearch(self.metric, self._fastest_route, k)
-        found = None
-        search.query[...] = X
-        if search.magnitude is None or search.magnitude() <= self.largest:
-            search.run()
-            if search.distances.item(-1) < inf:
-                found = search.distances.copy(), search.rows.copy()
+        except LookupError:
+            n_rows, n_columns = self.route.X.shape
+            if (
+                X.shape != (1, n_columns)
+                or X.dtype not in PLAIN_DTYPES
+                or not 0 < k <= min(n_rows, MOST_KEPT_SORTED)
+            ):
+                return None
+            idle = self.idle.setdefault((X.shape, X.dtype, k), [])
+            search = bind_search(self.metric, self._fastest_route, k)
+        found = search(X)
         idle.append(search)
         return found
