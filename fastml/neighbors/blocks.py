@@ -39,6 +39,16 @@ def split_queries(
     return [slice(start, stop) for start, stop in pairwise(edges)]
 
 
+def tapered(blocks: list[slice], share: float, most: int) -> list[slice]:
+    """Join up to `most` blocks at a time, but no more than this share of those that are left."""
+    joined, first = [], 0
+    while first < len(blocks):
+        count = max(1, min(int(share * (len(blocks) - first)), most))
+        joined.append(slice(blocks[first].start, blocks[first + count - 1].stop))
+        first += count
+    return joined
+
+
 def count_shares(time: float, n_jobs: int | None) -> int:
     """How many shares of the rows to make for a scan that takes this long in all."""
     if time < 2 * LEAST_SHARE_TIME:

@@ -46,7 +46,7 @@ class Chooser:
     def __init__(self, metric: Metric, X: np.ndarray, k: int, leaf_size: int, threads: int) -> None:
         self.metric, self.X, self.leaf_size, self.threads = metric, X, leaf_size, threads
         self.k = min(k + 1, len(X), MOST_KEPT_SORTED)  # a probe finds itself too
-        self.plain_cost = costs.plain_scan(X, self.k)
+        self.plain_cost = costs.measuring_all(X) + costs.plain_listing(X, self.k)
         self.screen_costs = self._hopeful_screens()
 
     def cheapest(self) -> Route:

@@ -36,9 +36,9 @@ def indexing(X: np.ndarray) -> float:
     return LEAST_INDEXING + 25 * len(X) + (1.1 if X.flags.c_contiguous else 2) * X.size
 
 
-def unindexed_scan(metric: Metric, X: np.ndarray, n_queries: int) -> float:
-    """Of all these queries in a plain scan, which first lays out the rows."""
-    return (3 + n_queries * slowness(metric)) * measuring_all(X)
+def laying_out(X: np.ndarray) -> float:
+    """Of the rows for a plain scan, once for a block of queries."""
+    return (3 + 5 * _miss_rate(X, FAR_CACHE_BYTES)) * measuring_all(X)
 
 
 def ranked_scan(X: np.ndarray, n_queries: int, k: int) -> float:
@@ -87,10 +87,10 @@ def survivor(X: np.ndarray) -> float:
     return 12 + X.shape[1] / 10 + 9 * _miss_rate(X, NEAR_CACHE_BYTES)
 
 
-def plain_scan(X: np.ndarray, k: int) -> float:
-    """Of measuring every row and listing the best. Of the first run, few more than k enter a short list."""
+def plain_listing(X: np.ndarray, k: int) -> float:
+    """Of listing the best rows of a plain scan. Of the first run, few more than k enter a short list."""
     first = run_strips(X) * STRIP if k < STRIP else k
-    return FIRST_OFFER + measuring_all(X) + (k + k * math.log(max(1, len(X) / first))) * _insertion(k)
+    return FIRST_OFFER + (k + k * math.log(max(1, len(X) / first))) * _insertion(k)
 
 
 def sharpest_screen(X: np.ndarray, words: int, k: int) -> float:

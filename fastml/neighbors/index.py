@@ -97,7 +97,7 @@ class Index:
     def search(self, points: Any, lists: Shortlists) -> None:
         """Fill the lists of a block of queries, as `read` gave them."""
         route, k, n_queries = self.route, lists.k, len(lists.counts)
-        if self._ranking_time(n_queries, k) >= n_queries * self._route_time(k):
+        if self._ranking_time(n_queries, k) >= self._route_time(n_queries, k):
             route.search(self.metric, points, lists)
             return
         scratch = np.empty(SCRATCH_BYTES * (points.shape[1] + k + PADDING), np.uint8)
@@ -113,11 +113,13 @@ class Index:
         is_possible = self.ranks and k <= MOST_KEPT_SORTED
         return costs.ranked_scan(self.X, n_queries, k) if is_possible else math.inf
 
-    def _route_time(self, k: int) -> float:
-        """Of one query."""
-        if self.ranks and isinstance(self.route, PlainScan):
-            return costs.plain_scan(self.X, k)
-        return self.route.cost * costs.slowness(self.metric)
+    def _route_time(self, n_queries: int, k: int) -> float:
+        time = n_queries * self.route.cost * costs.slowness(self.metric)
+        if isinstance(self.route, PlainScan):
+            time += costs.laying_out(self.X) + n_queries * costs.plain_listing(
+                self.X, min(k, MOST_KEPT_SORTED)
+            )
+        return time
 
     def build(self, n_jobs: int | None) -> bool:
         """Build the planned route now. Returns whether it is a tree."""
@@ -139,7 +141,7 @@ class Index:
         if self._shards:
             return self._shards
         X, count = self.route.X, queries.n_rows
-        time = costs.CALL + min(costs.unindexed_scan(self.metric, X, count), self._ranking_time(count, k))
+        time = costs.CALL + min(self._route_time(count, 1), self._ranking_time(count, k))
         self._time_spent += time
         if self._time_spent > costs.indexing(X):
             self.build(n_jobs)
@@ -174,7 +176,7 @@ class Index:
         count, n_columns = points.shape
         point_cells = n_columns if isinstance(route.X, np.ndarray) else points.size / count
         list_cells = 2 * count_places(k)  # a distance and a row in each
-        route_time = min(self._route_time(k), self._ranking_time(count, k) / count)
+        route_time = min(self._route_time(count, k), self._ranking_time(count, k)) / count
         return split_queries(count, k, route_time, point_cells + list_cells, most_cells, n_jobs)
 
     def read(self, queries: Features | None, block: slice) -> Any:

@@ -17,7 +17,7 @@ from fastml.kernels.neighbors.shortlist import (
     unload,
 )
 from fastml.neighbors import costs
-from fastml.neighbors.blocks import MOST_BLOCK_CELLS
+from fastml.neighbors.blocks import MOST_BLOCK_CELLS, tapered
 from fastml.neighbors.index import Index
 from fastml.neighbors.questions import Batch, Shard
 from fastml.neighbors.scans import PlainScan, Route
@@ -79,15 +79,20 @@ class Within:
             )
             return found.without_selves(block.start) if queries is None else found
 
-        route, places, cells, threads = index.route, LEAST_PLACES, MOST_BLOCK_CELLS, count_threads(n_jobs)
+        route, places, threads = index.route, LEAST_PLACES, count_threads(n_jobs)
         n_queries = index.X.shape[0] if queries is None else queries.n_rows
-        if isinstance(route, DenseRoute) and n_queries >= PILOTS and len(route.X) > 2 * LEAST_SAMPLE:
-            counts = self._foresee(index, index.read(queries, slice(0, PILOTS)))
-            places = max(places, min(int(ROOM_TO_SPARE * counts.max()), len(route.X)))
-            # Long lists would leave a block too few queries, unless they may take more memory than usual.
-            cells = max(cells, min(int(LIST_CELLS_PER_BYTE * route.X.nbytes / threads), MOST_LIST_CELLS))
-            route = self._route_for(index, counts.mean())
-        return run_each(search_block, index.blocks(queries, places // 2, n_jobs, cells), threads)
+        if not (isinstance(route, DenseRoute) and n_queries >= PILOTS and len(route.X) > 2 * LEAST_SAMPLE):
+            return run_each(search_block, index.blocks(queries, places // 2, n_jobs), threads)
+
+        counts = self._foresee(index, index.read(queries, slice(0, PILOTS)))
+        places = max(places, min(int(ROOM_TO_SPARE * counts.max()), len(route.X)))
+        # Long lists would leave a block too few queries, unless they may take more memory than usual.
+        cells = min(max(MOST_BLOCK_CELLS, LIST_CELLS_PER_BYTE * route.X.nbytes / threads), MOST_LIST_CELLS)
+        blocks = index.blocks(queries, places // 2, n_jobs, cells)
+        # Early blocks can also borrow the room that later answers will take.
+        blocks = tapered(blocks, counts.mean() / places / (2 * threads), int(MOST_LIST_CELLS / cells))
+        route = self._route_for(index, counts.mean())
+        return run_each(search_block, blocks, threads)
 
     def _foresee(self, index: Index, points: np.ndarray) -> np.ndarray:
         """About how many neighbours these queries have."""

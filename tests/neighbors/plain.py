@@ -22,8 +22,8 @@ class RankedIndex(Index):
         self.ranks = len(self.X) >= TILE
         super().search(points, lists)
 
-    def _route_time(self, k):
-        return 1e9
+    def _route_time(self, n_queries, k):
+        return 1e12
 
 
 def summed(terms):

@@ -35,6 +35,7 @@ from fastml.kernels.vector import (
     span,
     stack,
     store,
+    when,
     where,
     width,
     zeros,
@@ -232,8 +233,24 @@ def _take_marked(lists: Shortlists, like: Block, rows: Array, strips: Block) -> 
 
 
 @formula
-def _count_within(metric: Metric, totals: Block, limit: Block, radius: Block) -> Block:
-    return count_bits(bits((totals <= limit) & (metric.finish(totals) <= radius)))
+def _pile_within(metric: Metric, lists: Shortlists, query: Block, like: Block, rows: Array) -> None:
+    """Append the run's rows that are within the radius, or only count them once there is no room."""
+    radius, limit = _worst(lists, query)[0], lists.limits[query]
+    their_distances, their_rows = lists.distances[query], lists.rows[query]
+
+    def take_strip(strip: Block, count: Block) -> Block:
+        def take_row(_: Block, state: Block) -> Block:
+            count, marks = state.each_row()
+            position = strip * width(like) + lowest_bit(marks)
+            distance = finish(metric, lists.totals[position])
+            with when(count < their_rows.shape[0]):
+                their_distances[count], their_rows[count] = distance, rows[position]
+            return stack([where(distance <= radius, count + 1, count), marks & (marks - 1)])
+
+        marks = bits(load(like, lists.totals, strip * width(like)) <= limit).astype(np.int64)
+        return next(repeat(count_bits(marks), take_row, stack([count, marks])).each_row())
+
+    lists.counts[query] = repeat((rows.shape[0] - 1) // width(like) + 1, take_strip, lists.counts[query])
 
 
 @inline
@@ -243,10 +260,8 @@ def offer(metric: Metric, lists: Shortlists, query: int, least: Block, rows: np.
     if not n_hopeful_lanes:
         return
     count, k = lists.counts[query], lists.k
-    if k == UNLIMITED and count > lists.rows.shape[1]:  # out of room, so only the count is of use
-        for first in range(0, len(rows), width(least)):
-            totals, radius = load(least, lists.totals, first), _worst(lists, query)[0]
-            lists.counts[query] += _count_within(metric, totals, lists.limits[query], radius)
+    if k == UNLIMITED:
+        _pile_within(metric, lists, query, least, rows)
         return
     if n_hopeful_lanes > k + RANKING_PRICE:  # the best rows of k lanes are enough to rule out the others
         kth = finish(metric, _kth_least(least, k))
@@ -269,8 +284,7 @@ def offer(metric: Metric, lists: Shortlists, query: int, least: Block, rows: np.
                 _insert(lists.distances[query], lists.rows[query], min(count, k - 1), distance, row)
                 count += 1
             else:
-                if count < lists.rows.shape[1]:
-                    lists.distances[query, count], lists.rows[query, count] = distance, row
+                lists.distances[query, count], lists.rows[query, count] = distance, row
                 count += 1
                 if count == k or count == 2 * k:
                     sort_line(lists.distances, lists.rows, query, count, k, False)
