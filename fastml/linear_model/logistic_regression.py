@@ -70,7 +70,7 @@ class LogisticRegression(LinearClassifier):
     coef_ : ndarray of shape (1, n_features) for two classes, else (n_classes, n_features)
     intercept_ : ndarray of shape (1,) or (n_classes,)
     n_iter_ : ndarray of shape (1,)
-    solver_ : {"newton-cholesky", "lbfgs", "gd"}
+    solver_ : {"newton-cholesky", "newton-cd", "lbfgs", "gd"}
         What ran last.
     loss_curve_ : list of float
         With ``solver="gd"``, the objective over C·Σ w at the start of each epoch.

@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from bench.data import words
 from fastml.linear_model import LogisticRegression
-from fastml.linear_model.likelihood import routes
+from fastml.linear_model.likelihood import routes, short
 from tests.linear_model.plain import (
     FORMS,
     classification,
@@ -24,9 +24,11 @@ every_form = pytest.mark.parametrize("form", FORMS)
 two_or_more_classes = pytest.mark.parametrize("n_classes", [2, 4])
 
 
-@pytest.fixture(params=["newton-cholesky", "lbfgs"])
+@pytest.fixture(params=["usual", "newton-cholesky", "lbfgs"])
 def route(request, monkeypatch):
-    """Runs a test a second time as if its columns were too many for a Hessian."""
+    """Runs a test again as if its rows were too many for a guess, and its columns then too for a Hessian."""
+    if request.param != "usual":
+        monkeypatch.setattr(short, "MOST_ROWS", 0)
     if request.param == "lbfgs":
         monkeypatch.setattr(routes, "MOST_NEWTON_PARAMETERS", 0)
     return request.param
@@ -69,7 +71,7 @@ def test_raw_columns_with_a_huge_scale_and_a_huge_offset(load, form, route):
     scaled = X * np.append(1e6, np.ones(X.shape[1] - 1))
     best, offset = LogisticRegression(tol=1e-10).fit(scaled, y), np.eye(X.shape[1])[1] * 1e6
     model = LogisticRegression().fit(FORMS[form](scaled + offset), y)
-    assert model.solver_ == route
+    assert route in (model.solver_, "usual")
     assert objective(model, scaled + offset, y) == pytest.approx(objective(best, scaled, y), rel=1e-6)
     slopes = softmax_loss(theta_of(best), scaled, y)[1][:, 1:] + best.coef_
     assert abs(slopes / scaled.std(axis=0)).max() < 1e-3
@@ -104,6 +106,23 @@ def test_l1_and_elastic_net(n_classes, l1_ratio, intercept, route, rng):
     )
     assert_as_good(model, saga.fit(X, y), X, y, **penalty)
     assert 0 < np.count_nonzero(model.coef_) < model.coef_.size
+
+
+@pytest.mark.every_width
+@pytest.mark.parametrize("shape", [(33, 3), (100, 10), (64, 150)], ids=str)
+@pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_short_table_is_solved_in_one_call(shape, l1_ratio, intercept, rng):
+    X, weights = rng.normal(size=shape), rng.integers(0, 3, shape[0])
+    y, penalty = X[:, 0] + rng.normal(size=len(X)) > 0.3, {"C": 0.5, "l1_ratio": l1_ratio}
+    X[:, 1], X[:, 2] = X[:, 1] + 1e3 * intercept, 7 * intercept
+    model, best = (
+        LogisticRegression(fit_intercept=intercept, tol=tol, **penalty).fit(X, y, weights)
+        for tol in (1e-6, 1e-12)
+    )
+    assert model.solver_ == "newton-cd" != best.solver_
+    assert_allclose(model.coef_, best.coef_, atol=1e-4)
+    assert_as_good(model, best, X, y.astype(int), weights, **penalty)
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])

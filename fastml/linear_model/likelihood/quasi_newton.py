@@ -68,9 +68,7 @@ def _first_blocks(objective: Objective) -> float:
     return max(FIRST_REFRESH, objective.blocks_cost() / objective.pass_cost()) if suited else np.inf
 
 
-def _is_proved(
-    objective: Objective, point: Point, slopes: np.ndarray, diagonal: Diagonal, tol: float
-) -> bool:
+def is_proved(objective: Objective, point: Point, slopes: np.ndarray, diagonal: Diagonal, tol: float) -> bool:
     intercepts_gain = slopes[:, 0] ** 2 @ diagonal.inverses[:, 0]
     gap = intercepts_gain + gap_bound(objective, point, diagonal.centre(slopes)[:, 1:])
     return gap <= negligible(objective, point, tol / 2)
@@ -88,7 +86,7 @@ def quasi_newton(objective: Objective, point: Point, tol: float, max_iter: int, 
     blocks, next_blocks = None, _first_blocks(objective)
     for iteration in range(1, max_iter + 1):
         slopes = objective.steepest_slopes(point)
-        if _is_proved(objective, point, slopes, diagonal, tol):
+        if is_proved(objective, point, slopes, diagonal, tol):
             ending = Ending.CONVERGED
             break
         if has_vanished(objective, point.value):

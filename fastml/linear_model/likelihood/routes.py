@@ -10,9 +10,11 @@ import numpy as np
 
 from fastml.backends.rows import Rows
 from fastml.linear_model import passes
-from fastml.linear_model.likelihood.newton import SAMPLE_SHARE, newton
+from fastml.linear_model.likelihood import short
+from fastml.linear_model.likelihood.curvature import Diagonal
+from fastml.linear_model.likelihood.newton import SAMPLE_SHARE, TIGHT_TOL, newton
 from fastml.linear_model.likelihood.objective import Objective, Point
-from fastml.linear_model.likelihood.quasi_newton import quasi_newton
+from fastml.linear_model.likelihood.quasi_newton import is_proved, quasi_newton
 from fastml.linear_model.likelihood.reductions import Reduction, solve_in_row_space, solve_on_working_sets
 from fastml.linear_model.likelihood.stopping import Ending, Outcome
 
@@ -33,6 +35,18 @@ def hessian_fits(objective: Objective) -> bool:
 
 
 def minimise(objective: Objective, guess: np.ndarray | None, tol: float, max_iter: int) -> Outcome:
+    if guess is not None or tol < TIGHT_TOL or not short.suits_guess(objective):
+        return _minimise_by_shape(objective, guess, tol, max_iter)
+    guess, steps = short.guess_optimum(objective, max_iter)
+    point = _first_point(objective, guess)
+    first = Outcome(point.theta, point.value, steps, Ending.CONVERGED, short.NAME)
+    objective.report(point)
+    if is_proved(objective, point, objective.steepest_slopes(point), Diagonal(objective, point.theta), tol):
+        return first
+    return _minimise_by_shape(objective, point.theta, tol, max_iter - steps).after(first)
+
+
+def _minimise_by_shape(objective: Objective, guess: np.ndarray | None, tol: float, max_iter: int) -> Outcome:
     features = objective.rows.features
     has_many_columns = features.n_columns >= LEAST_REDUCED_COLUMNS
     if has_many_columns and objective.l1:

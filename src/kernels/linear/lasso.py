@@ -11,8 +11,16 @@ from fastml.kernels.vector import (
     load,
     span,
     store,
+    where,
     zeros,
 )
+
+
+@formula
+def best_coordinate(now: Block, slope: Block, curvature: Block, l1: Block) -> Block:
+    """Where a parabola plus l1·|θ| is least, given its slope at `now`."""
+    pull = curvature * now - slope
+    return where((abs(pull) > l1) & (curvature > 0), (pull - where(pull < 0, -l1, l1)) / curvature, 0)
 
 
 @formula
@@ -43,10 +51,7 @@ def sweep_coordinates(
         gain = 0.0
         for j in range(len(point)):
             curvature = hessian[j, j]
-            pull = curvature * point[j] - slopes[j]
-            best = (
-                (pull - np.copysign(l1[j], pull)) / curvature if abs(pull) > l1[j] and curvature > 0 else 0.0
-            )
+            best = best_coordinate(point[j], slopes[j], curvature, l1[j])
             change = best - point[j]
             if change != 0:
                 point[j] = best
