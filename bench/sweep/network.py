@@ -9,7 +9,9 @@ OPTIONS = {
     "one_epoch": Option({"max_iter": 1}, shapes=[(100, 10), (1_000_000, 10)]),
     "weights": Option(weighted=True, methods=["fit"]),
     "sgd": Option({"solver": "sgd"}, methods=["fit", "partial_fit"]),
-    "lbfgs": Option({"solver": "lbfgs", "max_iter": 20}, methods=["fit"]),
+    "lbfgs": Option(
+        {"solver": "lbfgs", "max_iter": 20}, shapes=[(100, 10), (100, 2000), (10_000, 50)], methods=["fit"]
+    ),
     "early_stopping": Option({"early_stopping": True}, methods=["fit"]),
     "batch=16": Option({"batch_size": 16}, methods=["fit"]),
     "batch=2000": Option({"batch_size": 2000}, shapes=[(10_000, 50)], methods=["fit"]),

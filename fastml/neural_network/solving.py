@@ -42,18 +42,15 @@ class Job:
     def _run_lbfgs(self) -> tuple[Weights, dict[str, Any]]:
         settings, progress = self.settings, self.progress
         trainer = Trainer(self.start, [], self.course, self.course.n_rows, self.threads, False)
-        result = minimize_loss(trainer, settings)
+        point, n_steps, failure = minimize_loss(trainer, settings)
         weights = trainer.weights()
-        self._require_finite(result.fun, weights)
-        if not result.success:
-            warn(
-                f"lbfgs failed to converge after {result.nit} iteration(s): {result.message}",
-                ConvergenceWarning,
-            )
+        self._require_finite(point.loss, weights)
+        if failure:
+            warn(f"lbfgs failed to converge after {n_steps} iteration(s): {failure}.", ConvergenceWarning)
         return weights, {
-            "n_iter_": result.nit,
+            "n_iter_": n_steps,
             "t_": progress.rows_seen,
-            "loss_": result.fun,
+            "loss_": point.loss,
             "_progress": progress,
         }
 
