@@ -36,9 +36,7 @@ class Evaluator:
 
     def __init__(self, weights: Weights, n_columns: int, n_outputs: int) -> None:
         self.dtype = FLOAT32 if weights.coefs[0].dtype == FLOAT32 else FLOAT64
-        self.arrays = [
-            np.require(array, self.dtype, ["C", "A"]) for array in (*weights.coefs, *weights.intercepts)
-        ]
+        self.arrays = [_in_form(array, self.dtype) for array in (*weights.coefs, *weights.intercepts)]
         views = [np.asarray(array).view() for array in self.arrays]  # whose shapes nobody else can change
         self.coefs, self.intercepts = views[: len(weights.coefs)], views[len(weights.coefs) :]
         self.sizes = (n_columns, *(coefs.shape[-1] for coefs in self.coefs[:-1]), n_outputs)
@@ -171,6 +169,11 @@ class OneRow:
         if not self.run():
             _refuse_flawed_scores(features)
         return self.result.copy()
+
+
+def _in_form(array: Any, dtype: np.dtype) -> np.ndarray:
+    """The very same array, if it will do. NumPy gives a new view where the dtype has been unpickled."""
+    return np.require(array, None if np.asarray(array).dtype == dtype else dtype, ["C", "A"])
 
 
 def _refuse_flawed_scores(features: Features) -> NoReturn:

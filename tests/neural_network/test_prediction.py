@@ -122,6 +122,14 @@ def test_settings_that_do_not_suit_the_weights_are_refused_by_name(name, value):
         model.predict_proba(X)
 
 
+def test_an_unpickled_model_sets_up_its_evaluator_once(monkeypatch):
+    X, y = problem("numbers")
+    model = pickle.loads(pickle.dumps(fit(MLPRegressor(max_iter=1), X, y)))
+    expected = model.predict(X[:1])
+    monkeypatch.delattr("fastml.neural_network.base.Evaluator")
+    assert_array_equal(model.predict(X[:1]), expected)
+
+
 def test_a_subclass_with_no_hash_predicts_and_its_weights_die_with_it():
     class Unhashable(MLPRegressor):
         __hash__ = None
