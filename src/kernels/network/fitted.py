@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from fastml.kernels.network.activations import rectify
 from fastml.kernels.network.layout import each_tile
+from fastml.kernels.processor import TILE_VECTORS, VECTOR_BYTES
 from fastml.kernels.tile import lane_count, multiply, zero_tile
 from fastml.kernels.vector import (
     Array,
@@ -30,7 +31,8 @@ from fastml.kernels.vector import (
 )
 from fastml.kernels.vector.views import either_matrix
 
-SLICE_BYTES = 256  # of one unit's values, across the examples that share a reading of the weights
+# Of one unit's values, across the examples that share a reading of the weights. Narrow tiles read a copy.
+SLICE_BYTES = 256 if TILE_VECTORS * VECTOR_BYTES >= 256 else 512
 INPUTS_AT_ONCE = 64  # their units stay in the first cache while the tiles cross the outputs
 OUTPUTS_AT_ONCE = 48  # their weights stay there too while the tiles cross the examples
 CLASHING_BYTES = 1024  # rows that are a multiple of this apart share too few of the cache's sets
