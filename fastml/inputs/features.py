@@ -1,7 +1,7 @@
 """X: arrays, frames and sparse matrices, read in place wherever kernels can."""
 
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,12 @@ from sklearn.utils import check_array
 from fastml.inputs.frames import (
     as_frame,
     column_names,
+    column_roundings,
     frame_numbers,
     is_chunked,
     plain_numbers,
     refuse_non_numbers,
+    rounding_of,
 )
 from fastml.inputs.targets import is_missing
 
@@ -32,6 +34,7 @@ class Features:
     values: Any  # a 2-D array of any real dtype and layout, or a canonical float CSR array
     names: np.ndarray | None = None
     first_row: int = field(default=0, kw_only=True)  # in the table that this is a chunk of
+    given_rounding: Any = field(default=None, kw_only=True)  # noted before a conversion could hide it
 
     @property
     def n_rows(self) -> int:
@@ -58,6 +61,11 @@ class Features:
     def dtype(self) -> np.dtype:
         """The dtype of the blocks: float32 stays, all else is read as float64."""
         return FLOAT32 if self.values.dtype.type is np.float32 else FLOAT64
+
+    @property
+    def rounding(self) -> Any:
+        """The relative error that the user's dtype allows: one for all columns, or one for each."""
+        return rounding_of(self.values.dtype) if self.given_rounding is None else self.given_rounding
 
     def block(self, rows: slice = slice(None)) -> Any:
         """Those rows as floats, adjacent in memory along one axis at least; a view where X is so already."""
@@ -111,6 +119,19 @@ def read_features(X: Any) -> Features:
     return Features(_real_matrix(X))
 
 
+def read_with_rounding(X: Any) -> Features:
+    """`read_features` for a model that tells a column's rounding from its signal."""
+    features, roundings = read_features(X), None if type(X) is np.ndarray else column_roundings(X)
+    if roundings is None:
+        return replace(features, given_rounding=features.rounding)
+    return replace(features, given_rounding=roundings if np.ptp(roundings) else float(roundings[0]))
+
+
+def is_float_csr(X: Any) -> bool:
+    is_csr = sparse.issparse(X) and X.format == "csr" and X.ndim == 2
+    return is_csr and all(X.shape) and X.dtype in (FLOAT32, FLOAT64)
+
+
 def _real_matrix(X: Any) -> np.ndarray:
     values = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
     if values.dtype.kind in "fiub":
@@ -128,7 +149,7 @@ def _real_matrix(X: Any) -> np.ndarray:
 
 
 def _canonical_csr(X: Any) -> sparse.csr_array:
-    if not (X.format == "csr" and X.ndim == 2 and all(X.shape) and X.dtype in (FLOAT32, FLOAT64)):
+    if not is_float_csr(X):
         X = check_array(X, "csr", dtype=[FLOAT64, FLOAT32], ensure_all_finite=False, input_name="X")
     matrix = sparse.csr_array(X)
     matrix.check_format()  # kernels trust the indices

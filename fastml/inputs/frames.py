@@ -6,6 +6,7 @@ import narwhals as nw
 import numpy as np
 
 PLAIN_POLARS = {"Float64", "Float32", "Int64", "Int32", "Int16", "Int8", "UInt32", "UInt16", "UInt8"}
+NARROW_ROUNDINGS = {"float16": 2.0**-11, "float32": 2.0**-24}
 ENCODING_ADVICE = (
     "Encode it first: make_pipeline(make_column_transformer((OneHotEncoder(), [{column!r}]), "
     "remainder='passthrough'), model)."
@@ -22,6 +23,25 @@ def plain_numbers(X: Any) -> np.ndarray | None:
     if X.size and all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in dtypes):
         return X.to_numpy(np.result_type(*dtypes))
     return None
+
+
+def column_roundings(X: Any) -> np.ndarray | None:
+    """The relative error that each column's own dtype allows. None unless X is a frame."""
+    if nw.dependencies.is_pandas_dataframe(X) or nw.dependencies.is_polars_dataframe(X):
+        dtypes: list = list(X.dtypes)
+    elif (frame := as_frame(X)) is not None:
+        dtypes = frame.schema.dtypes()
+    else:
+        return None
+    roundings = {dtype: rounding_of(dtype) for dtype in set(dtypes)}
+    return np.array([roundings[dtype] for dtype in dtypes])
+
+
+def rounding_of(dtype: Any) -> float:
+    """The relative error of a value of any library's dtype, once it is read as a float."""
+    plain = getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype))  # of pandas' own dtypes
+    name = plain.type.__name__ if isinstance(plain, np.dtype) else str(plain).lower()
+    return NARROW_ROUNDINGS.get(name, 2.0**-53)
 
 
 def is_chunked(X: Any) -> bool:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from fastml.backends.background import interruptibly
 from fastml.backends.blas import one_blas_thread
 from fastml.backends.chunked_rows import AnyRows
-from fastml.linear_model.background import interruptibly
 from fastml.linear_model.gradient_descent import Schedule, descend
 from fastml.linear_model.least_squares.normal_equations import solve
 from fastml.linear_model.least_squares.problem import Fit, Problem

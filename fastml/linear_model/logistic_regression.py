@@ -9,7 +9,8 @@ from fastml.alerts import warn
 from fastml.backends.chunked_rows import AnyRows
 from fastml.backends.opening import open_chunks
 from fastml.backends.threads import count_threads
-from fastml.inputs import encode_labels, is_chunked, read_features, read_target, read_weights, weigh_classes
+from fastml.inputs import encode_labels, is_chunked, read_target, read_weights, weigh_classes
+from fastml.inputs.features import read_with_rounding
 from fastml.linear_model.classifier import LinearClassifier
 from fastml.linear_model.gradient_descent import Schedule, descend
 from fastml.linear_model.likelihood.fit import MOST_SUMMARISED_COLUMNS, Fit, Problem, maximise_likelihood
@@ -206,11 +207,13 @@ class LogisticRegression(LinearClassifier):
         """The rows, with class codes and weights alongside; the classes; and their total weights."""
         rows: AnyRows
         if is_chunked(X):
-            opened = open_chunks(X, y, sample_weight, count_threads(self.n_jobs), "labels")
+            opened = open_chunks(
+                X, y, sample_weight, count_threads(self.n_jobs), "labels", read=read_with_rounding
+            )
             rows, targets = opened.weigh_classes(self.class_weight)
             (classes,), (totals,) = targets.classes, targets.class_totals
         else:
-            features = read_features(X)
+            features = read_with_rounding(X)
             classes, codes = encode_labels(read_target(y, features.n_rows))
             weights = read_weights(sample_weight, len(codes))
             weights = weigh_classes(self.class_weight, classes, codes, weights)

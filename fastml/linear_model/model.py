@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
@@ -16,9 +15,9 @@ from fastml.backends.rows import LEAST_BLOCK_WORK, Rows
 from fastml.backends.threads import count_threads
 from fastml.base import Estimator
 from fastml.inputs import Features, read_features
+from fastml.inputs.features import is_float_csr
 from fastml.linear_model import blocks, passes
 
-FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 Finish = Callable[[np.ndarray, np.ndarray], Any]  # turns a block's scores into its rows of a result
 
 
@@ -36,7 +35,7 @@ class LinearModel(Estimator):
         """Coefficients set by hand make a model too. Float CSR is checked later, a block at a time."""
         if "n_features_in_" not in vars(self) and "coef_" in vars(self):
             return read_features(X)
-        if type(X) is np.ndarray or not _is_float_csr(X):
+        if type(X) is np.ndarray or not is_float_csr(X):
             return super()._read_query(X)
         self._require_fitted()
         self._check_columns(X.shape[1], None)
@@ -71,10 +70,6 @@ class LinearModel(Estimator):
             replace(read_features(features.values), names=features.names).require_finite()
             raise ValueError("The scores overflow float64: X, or the model's coefficients, are too large.")
         return out
-
-
-def _is_float_csr(X: Any) -> bool:
-    return sparse.issparse(X) and X.format == "csr" and X.ndim == 2 and all(X.shape) and X.dtype in FLOATS
 
 
 def _score_block(theta: blocks.Coefficients, finish: Finish | None, X: Any, results: np.ndarray) -> bool:

@@ -12,7 +12,8 @@ from fastml.backends.chunked_rows import AnyFeatures, AnyRows
 from fastml.backends.opening import open_chunks
 from fastml.backends.rows import Rows
 from fastml.backends.threads import count_threads
-from fastml.inputs import Features, is_chunked, read_features, read_numbers, read_target, read_weights
+from fastml.inputs import Features, is_chunked, read_numbers, read_target, read_weights
+from fastml.inputs.features import read_with_rounding
 from fastml.linear_model.least_squares import routes
 from fastml.linear_model.least_squares.inference import summarise_least_squares
 from fastml.linear_model.least_squares.problem import Fit, Problem
@@ -113,12 +114,19 @@ class LinearRegressor(MultiOutputMixin, RegressorMixin, LinearModel):
         if is_chunked(X):
             threads = count_threads(self.n_jobs)
             rows, targets = open_chunks(
-                X, y, sample_weight, threads, "numbers", several=True, zero_weights=zero_weights
+                X,
+                y,
+                sample_weight,
+                threads,
+                "numbers",
+                several=True,
+                read=read_with_rounding,
+                zero_weights=zero_weights,
             )
             y_shape = targets.shape
             rows = rows if y_shape else rows.with_alongside(lambda y, weights: (y[:, None], weights))
         else:
-            features = read_features(X)
+            features = read_with_rounding(X)
             if not _rides_on_first_pass(y, features, sample_weight):
                 y = read_target(y, features.n_rows, several=True)
             weights = read_weights(sample_weight, features.n_rows, may_be_zero=zero_weights)

@@ -21,6 +21,7 @@ from fastml.saving.fields import (
     count,
     present,
     require,
+    within,
 )
 
 FINITE = Rule(number(-np.inf, np.inf, "()").accepts, "a finite number")
@@ -68,7 +69,7 @@ def _describe_least_squares(model: Any) -> dict[str, Any]:
             "gram": sums.gram,
             "shift": sums.shift,
             "n_rows": int(sums.n_rows),
-            "input_rounding": float(sums.rounding),
+            "input_rounding": sums.rounding if np.ndim(sums.rounding) else float(sums.rounding),
             "has_intercept": bool(sums.intercept),
         },
     }
@@ -93,12 +94,14 @@ def _restore_sums(fields: Fields, n_terms: int, n_targets: int) -> Sums:
     size = n_terms + n_targets
     gram = fields.take("gram", array(np.float64, 1, size, size) | array(np.float64, 2, size, size))
     require((gram[0].diagonal() >= 0).all(), "fitted.sums.gram holds a negative sum of squares")
+    rounding = fields.take("input_rounding", number(0, 1) | array(np.float64, n_terms - 1))
+    require(within(np.asarray(rounding), 0, 1), "fitted.sums.input_rounding must be from 0 to 1")
     return Sums(
         gram=np.ascontiguousarray(gram),
         shift=fields.take("shift", array(np.float64, size)),
         n_terms=n_terms,
         n_rows=fields.take("n_rows", count(1)),
-        rounding=float(fields.take("input_rounding", number(0, 1))),
+        rounding=rounding,
         intercept=fields.take("has_intercept", FLAG),
     )
 
@@ -127,6 +130,7 @@ def _describe_logistic(model: Any) -> dict[str, Any]:
             "n_rows": int(evidence.n_rows),
             "n_parameters": int(evidence.n_parameters),
             "has_intercept": bool(evidence.intercept),
+            **({"has_own_constant": True} if evidence.own_constant else {}),
         },
     }
 
@@ -156,4 +160,5 @@ def _restore_evidence(fields: Fields, n_contrasts: int, n_terms: int) -> Evidenc
         n_rows=fields.take("n_rows", count(1)),
         n_parameters=fields.take("n_parameters", count(0, n_contrasts * n_terms)),
         intercept=fields.take("has_intercept", FLAG),
+        own_constant=bool(fields.optional("has_own_constant", FLAG)),
     )

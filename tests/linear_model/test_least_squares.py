@@ -2,7 +2,11 @@ import os
 import signal
 import threading
 
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,8 +15,9 @@ from scipy import optimize, sparse
 from sklearn import linear_model as peer
 from sklearn.exceptions import ConvergenceWarning
 
-from fastml.linear_model import LinearRegression, Ridge
-from fastml.linear_model.background import interruptibly
+from fastml import load, save
+from fastml.backends.background import interruptibly
+from fastml.linear_model import LinearRegression, LogisticRegression, Ridge
 from fastml.linear_model.least_squares import conjugate, dual, non_negative, refinement, routes
 from tests.linear_model.plain import FORMS, NIST, dense, least_squares, nist, regression, theta_of, with_ones
 
@@ -96,6 +101,35 @@ def test_celsius_beside_kelvin_and_a_full_one_hot_block(dtype, n, rng):
     assert_allclose(
         theta_of(model), least_squares(X, y), rtol=2e-5, atol=2e-5 if dtype is np.float32 else 1e-10
     )
+
+
+MIXED_FRAMES = {
+    "pandas": lambda frame: frame,
+    "nullable": lambda frame: frame.astype({"C": "Float32", "K": "float[pyarrow]"}),
+    "float16": lambda frame: frame.astype({"C": "float16", "K": "float16"}),
+    "Polars": pl.from_pandas,
+    "Arrow": pa.table,
+    "Dask": lambda frame: dd.from_pandas(frame, npartitions=3),
+}
+
+
+@pytest.mark.parametrize("kind", MIXED_FRAMES)
+def test_each_column_has_the_rounding_of_its_own_dtype(kind, rng, tmp_path):
+    celsius, seconds = rng.normal(15, 8, 500), rng.integers(0, 9, 500)
+    frame = pd.DataFrame({"C": celsius, "K": celsius + 273.15}, dtype="float32").assign(time=seconds + 10**9)
+    X, y = MIXED_FRAMES[kind](frame), 2 * celsius + 3 * seconds + rng.normal(size=500)
+    save(LinearRegression().fit(X, y), tmp_path / "model")
+    model = load(tmp_path / "model").partial_fit(frame.astype(float)[:3], y[:3])
+    assert model.rank_ == 2
+    assert_allclose(model.coef_, [1, 1, 3], atol=0.1)
+    summary = LogisticRegression(C=np.inf).fit(X, y + rng.normal(0, 20, 500) > 40).summary()
+    assert summary.blanked[1:] == ["collinear", "collinear", ""]
+
+
+@pytest.mark.parametrize("shape", [(500, 2), (60, 200)], ids=str)
+def test_float16_has_its_own_rounding(shape, rng):
+    X = np.outer(y := rng.normal(size=shape[0]), rng.uniform(1, 2, shape[1])).astype(np.float16)
+    assert LinearRegression().fit(X, y).rank_ == 1
 
 
 def test_float32_sums_do_not_hide_collinear_flags(rng):

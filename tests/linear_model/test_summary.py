@@ -5,6 +5,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
+from fastml import load, save
 from fastml.linear_model import LinearRegression, LogisticRegression, Ridge
 from tests.linear_model.plain import NIST, classification, nist, regression, with_ones
 
@@ -132,3 +133,19 @@ def test_a_very_close_fit_keeps_its_standard_errors(shape, rng):
     X = rng.normal(size=shape)
     y = np.round(1e5 * X.sum(axis=1), 2)
     assert_allclose(LinearRegression().fit(X, y).summary().std_err, sm.OLS(y, with_ones(X)).fit().bse, 1e-4)
+
+
+@pytest.mark.parametrize("constant", ["ones", "sevens", "one-hot"])
+@pytest.mark.parametrize(("n", "d", "dtype"), [(300, 2, float), (9000, 60, float), (140_000, 40, np.float32)])
+def test_columns_that_stand_in_for_an_intercept_count_as_one(constant, n, d, dtype, rng, tmp_path):
+    own = {"ones": np.ones(n), "sevens": np.full(n, 0.7), "one-hot": np.eye(3)[np.arange(n) % 3]}[constant]
+    X, y, weights = (
+        np.column_stack([rng.normal(size=(n, d)), own]).astype(dtype),
+        rng.normal(5, 1, n),
+        rng.random(n),
+    )
+    for model, target in (LinearRegression(), y), (LogisticRegression(C=np.inf), y > 6):
+        expected = model.fit(X, target, weights).summary().statistics
+        save(model.set_params(fit_intercept=False).fit(X, target, weights), tmp_path / "model")
+        found = load(tmp_path / "model").summary().statistics
+        assert found == pytest.approx(expected, rel=1e-6, abs=1e-9 if dtype is float else 1e-2)

@@ -8,14 +8,32 @@ from fastml.linear_model.least_squares.normal_equations import Solution, solve
 from fastml.linear_model.least_squares.sums import Sums
 from fastml.linear_model.summary import COLLINEAR, NO_FREEDOM, Estimates, Summary
 
+SUMS_ERROR, NARROW_SUMS_ERROR = 1e-13, 1e-7  # at most, relatively, in float64 and in float32
+
 
 def collinear_terms(sums: Sums, solution: Solution) -> np.ndarray:
     """The terms that some change within the null space moves by more than noise."""
     null_space = solution.null_space
     collinear = (null_space != 0).any(axis=0)
-    explicable = (abs(null_space) * sums.noise()[: sums.n_terms]).sum(axis=1)
+    explicable = (abs(null_space) * sums.noise()).sum(axis=1)
     collinear[0] = (abs(null_space[:, 0]) * solution.triangle[0, 0] > explicable).any()
     return collinear
+
+
+def _regress(sums: Sums, n_terms: int, column: int, intercept: bool) -> Solution:
+    """One column of (1, X, Y) on the first few."""
+    chosen, rounding = np.append(np.arange(n_terms), column), sums.rounding if n_terms > 1 else 0
+    gram = np.ascontiguousarray(sums.gram[:, chosen][:, :, chosen])
+    return solve(Sums(gram, sums.shift[chosen], n_terms, sums.n_rows, rounding, intercept), 0)
+
+
+def has_constant(sums: Sums) -> bool:
+    """Whether there is an intercept, or some columns stand in for one, as a full one-hot block does."""
+    if sums.intercept:
+        return True
+    ones = _regress(sums, sums.n_terms, 0, False)
+    slack = min(np.max(sums.rounding), NARROW_SUMS_ERROR) + SUMS_ERROR
+    return bool(ones.residual_squares[0] <= slack * (abs(ones.theta[0]) @ sums.norms()[: sums.n_terms]) ** 2)
 
 
 @one_blas_thread()
@@ -26,20 +44,24 @@ def summarise_least_squares(sums: Sums, target: int, names: list[str], level: fl
     n_rows, freedom = sums.n_rows, sums.n_rows - len(kept)
     residual = solution.residual_squares[target]
     explained = np.square(solution.triangle[1:, sums.n_terms + target]).sum()
+    is_centred, n_slopes = has_constant(sums), solution.rank
+    if is_centred and not sums.intercept:
+        spread = _regress(sums, 1, sums.n_terms + target, True).residual_squares[0]
+        explained, n_slopes = max(spread - residual, 0), n_slopes - 1
 
     with np.errstate(all="ignore"):  # a perfect fit has no error, and a saturated one no freedom
         variance = residual / freedom if freedom else np.float64("nan")
         errors = np.zeros(sums.n_terms)
         errors[kept] = np.sqrt(variance) * np.linalg.norm(inverse, axis=1)
-        f_statistic = explained / solution.rank / variance
+        f_statistic = explained / np.float64(n_slopes) / variance
         statistics = {
             "rows": n_rows,
             "residual degrees of freedom": freedom,
             "residual standard deviation": np.sqrt(variance),
             "R²": explained / (explained + residual),
-            "adjusted R²": 1 - variance * (n_rows - sums.intercept) / (explained + residual),
+            "adjusted R²": 1 - variance * (n_rows - is_centred) / (explained + residual),
             "F statistic": f_statistic,
-            "p-value of F": special.fdtrc(solution.rank, freedom, f_statistic),
+            "p-value of F": special.fdtrc(n_slopes, freedom, f_statistic),
         }
     reasons = np.where(collinear_terms(sums, solution), COLLINEAR, "" if freedom else NO_FREEDOM)
     shown = slice(0 if sums.intercept else 1, None)

@@ -4,8 +4,8 @@ import numpy as np
 from scipy import linalg, optimize
 from scipy.linalg import lapack
 
+from fastml.backends.background import interruptibly
 from fastml.backends.blas import one_blas_thread
-from fastml.linear_model.background import interruptibly
 from fastml.linear_model.least_squares.normal_equations import Solution
 
 MOST_UNBROKEN_WORK = 1e9  # for SciPy's solver, which does not answer Ctrl-C

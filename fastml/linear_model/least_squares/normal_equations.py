@@ -100,7 +100,7 @@ def solve_exactly(sums: Sums, alpha: float) -> Solution:
     theta, residual_squares = work[0, :size, size:].T.copy(), np.maximum(work[0].diagonal()[size:], 0)
     if triangle.diagonal()[1:].all():
         return Solution(theta, triangle, residual_squares, np.empty((0, size)))
-    null_space = _null_space(np.triu(work[0, :size, :size], 1), triangle, noise[:size])
+    null_space = _null_space(np.triu(work[0, :size, :size], 1), triangle, noise)
     return Solution(shorten(theta, null_space), triangle, residual_squares, null_space)
 
 

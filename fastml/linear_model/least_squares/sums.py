@@ -18,7 +18,7 @@ class Sums(NamedTuple):
     shift: np.ndarray
     n_terms: int  # the columns of (1, X)
     n_rows: int  # of non-zero weight
-    rounding: float  # the relative error that X's dtype allows
+    rounding: Any  # the relative error that X's dtype allows, or that of each of its columns
     intercept: bool
 
     @property
@@ -29,17 +29,13 @@ class Sums(NamedTuple):
         return np.sqrt(self.gram[0].diagonal())
 
     def noise(self) -> np.ndarray:
-        norms = self.norms()
-        noise = column_noise(norms, norms[0] * abs(self.shift), self.rounding)
-        noise[0] = 0
+        """For each term."""
+        norms, noise, columns = self.norms(), np.zeros(self.n_terms), slice(1, self.n_terms)
+        noise[1:] = column_noise(norms[columns], norms[0] * abs(self.shift[columns]), self.rounding)
         return noise
 
 
-def rounding_of(dtype: np.dtype) -> float:
-    return float(np.finfo(dtype).eps) / 2
-
-
-def column_noise(norms: np.ndarray, offset_norms: np.ndarray, rounding: float) -> np.ndarray:
+def column_noise(norms: np.ndarray, offset_norms: np.ndarray, rounding: Any) -> np.ndarray:
     """The norm of the errors that each column could have, from its dtype and from our own arithmetic.
 
     `norms` are of the columns once shifted, and `offset_norms` of what was subtracted.
@@ -90,7 +86,7 @@ def _measure_about(
     features, weights = chunk.features, chunk.alongside[1]
     n_rows = features.n_rows if weights is None else int(np.count_nonzero(weights))
     gram = passes.gram(chunk, shift, dtype, exact)
-    return Sums(gram, shift, 1 + features.n_columns, n_rows, rounding_of(features.dtype), intercept)
+    return Sums(gram, shift, 1 + features.n_columns, n_rows, features.rounding, intercept)
 
 
 def _add_quick_sums(first: Sums, second: Sums) -> Sums:
@@ -99,7 +95,9 @@ def _add_quick_sums(first: Sums, second: Sums) -> Sums:
     gap, totals = light.shift - heavy.shift, light.gram[0, 0]
     moved = np.outer(gap, totals + totals[0] * gap / 2)
     return heavy._replace(
-        gram=heavy.gram + light.gram + (moved + moved.T), n_rows=heavy.n_rows + light.n_rows
+        gram=heavy.gram + light.gram + (moved + moved.T),
+        n_rows=heavy.n_rows + light.n_rows,
+        rounding=np.maximum(heavy.rounding, light.rounding),
     )
 
 
@@ -107,5 +105,5 @@ def _add_exact_sums(first: Sums, second: Sums) -> Sums:
     return first._replace(
         gram=passes.add_exactly(first.gram, second.gram),
         n_rows=first.n_rows + second.n_rows,
-        rounding=max(first.rounding, second.rounding),
+        rounding=np.maximum(first.rounding, second.rounding),
     )

@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from fastml.backends.background import interruptibly
 from fastml.backends.blas import one_blas_thread
 from fastml.backends.rows import Rows
 from fastml.linear_model import passes, samples
-from fastml.linear_model.background import interruptibly
 from fastml.linear_model.least_squares.cholesky import factor
 from fastml.linear_model.least_squares.non_negative import solve_non_negative
 from fastml.linear_model.least_squares.problem import Fit, Problem
-from fastml.linear_model.least_squares.sums import column_noise, rounding_of
+from fastml.linear_model.least_squares.sums import column_noise
 
 
 class _Centred(NamedTuple):
@@ -65,8 +65,9 @@ def fit_wide(rows: Rows, problem: Problem) -> Fit:
             left, singular, right = _decompose(X)
             coef, solver = targets.T @ left * (singular / (singular**2 + alpha)) @ right, "svd"
         else:
-            rounding = rounding_of(rows.features.dtype)
-            noise = column_noise(np.linalg.norm(X, axis=0), weights_norm * abs(x_means), rounding)
+            noise = column_noise(
+                np.linalg.norm(X, axis=0), weights_norm * abs(x_means), rows.features.rounding
+            )
             (coef, rank), solver = _shortest_solution(X, targets, noise), "svd"
         theta[chosen, 1:] = solve_non_negative(X, targets) if problem.positive else coef
     theta[:, 0] = y_means - theta[:, 1:] @ x_means

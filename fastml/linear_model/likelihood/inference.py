@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 from scipy.linalg import lapack
 
-from fastml.linear_model.least_squares.inference import collinear_terms
+from fastml.linear_model.least_squares.inference import collinear_terms, has_constant
 from fastml.linear_model.least_squares.normal_equations import Solution
 from fastml.linear_model.least_squares.sums import Sums
 from fastml.linear_model.likelihood.curvature import Factor, null_curvatures
@@ -31,6 +31,7 @@ class Evidence(NamedTuple):
     n_rows: int
     n_parameters: int
     intercept: bool
+    own_constant: bool = False  # whether X's columns stand in for an intercept
 
 
 def _variances(objective: Objective, factor: Factor | None) -> np.ndarray:
@@ -69,16 +70,21 @@ def weigh_evidence(
     else:
         variances = _variances(objective, outcome.factor)
         separated = np.zeros(variances.shape, bool)
+    totals, own_constant = objective.class_totals, not sums.intercept and has_constant(sums)
+    null_loss = (
+        -special.xlogy(totals, totals / totals.sum()).sum() if own_constant else objective.null_model[1]
+    )
     return Evidence(
         theta if len(theta) == 1 else theta[1:] - theta[0],
         variances,
         separated,
         collinear_terms(sums, columns),
         log_likelihood=-float(outcome.value),
-        null_log_likelihood=-float(objective.null_model[1]),
+        null_log_likelihood=-float(null_loss),
         n_rows=sums.n_rows,
         n_parameters=len(variances) * int(objective.free.sum()),
         intercept=sums.intercept,
+        own_constant=own_constant,
     )
 
 
@@ -92,7 +98,9 @@ def summarise_logistic(evidence: Evidence, classes: list, names: list[str], leve
     coef, variances, reasons = (table[:, shown].ravel() for table in tables)
 
     gain = evidence.log_likelihood - evidence.null_log_likelihood
-    n_coefficients = evidence.n_parameters - evidence.intercept * len(evidence.theta)
+    n_coefficients = evidence.n_parameters - (evidence.intercept or evidence.own_constant) * len(
+        evidence.theta
+    )
     statistics = {
         "rows": evidence.n_rows,
         "log-likelihood": evidence.log_likelihood,
