@@ -225,7 +225,8 @@ def test_shap_values_add_up_to_the_original_models_answers(model, y):
 
 @each(PLAIN)
 def test_onnx_gives_the_original_models_answers(model, y):
-    skl2onnx, runtime = pytest.importorskip("skl2onnx"), pytest.importorskip("onnxruntime")
+    skl2onnx = pytest.importorskip("skl2onnx", exc_type=ImportError)  # its 1.20 needs scikit-learn 1.9
+    runtime = pytest.importorskip("onnxruntime")
     rows = QUERIES.astype(np.float32)
     ours = clone(model).fit(X.astype(np.float32), y)
     graph = skl2onnx.to_onnx(

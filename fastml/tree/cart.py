@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Iterator
+from inspect import cleandoc
 from numbers import Integral
 from typing import Any, Self
 
@@ -147,7 +148,8 @@ class CartEstimator(TreeEstimator):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if cls.__doc__:
-            cls.__doc__ = cls.__doc__.replace("{parameters}", PARAMETERS).replace("{attributes}", ATTRIBUTES)
+            text = cleandoc(cls.__doc__).replace("{parameters}", cleandoc(PARAMETERS))
+            cls.__doc__ = text.replace("{attributes}", cleandoc(ATTRIBUTES))
 
     def _read_sample(self, table: Table, y: Any, sample_weight: Any) -> tuple[Sample, dict[str, Any]]:
         """The sample, and the fitted attributes that describe its target."""
