@@ -64,6 +64,7 @@ def save(model: Estimator, path: str | os.PathLike) -> None:
             "only its code could bring it back. Use joblib.dump for a Pipeline or a subclass."
         )
     model._require_fitted()
+    path = os.fspath(path)
     arrays: dict[str, np.ndarray] = {}
     try:
         description = _describe(model)
