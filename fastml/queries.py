@@ -8,11 +8,10 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 from sklearn import base
 
-from fastml.backends.aligning import align
-from fastml.backends.chunks import ThisProcess
+from fastml.backends.aligning import align, by_row
 from fastml.backends.threads import count_threads
 from fastml.inputs import is_chunked, read_numbers, read_target, read_weights
-from fastml.inputs.targets import require_some_weight, require_target
+from fastml.inputs.targets import require_discrete, require_some_weight, require_target
 
 Method = TypeVar("Method", bound=Callable)
 
@@ -39,8 +38,6 @@ def _call(model: Any, name: str, options: tuple, named: dict, X: Any) -> Any:
 class ClassifierMixin(base.ClassifierMixin):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the rows, by weight, whose labels are predicted rightly."""
-        if not is_chunked(X):
-            return super().score(X, y, sample_weight)
         hits, weight = np.sum(_compare(self, X, y, sample_weight, _count_hits), axis=0)
         require_some_weight(weight)
         return float(hits / weight)
@@ -79,17 +76,22 @@ def _compare(model: Any, X: Any, y: Any, sample_weight: Any, measure: Callable) 
         return measure(predicted, y, np.ones(n_rows) if weights is None else weights)
 
     require_target(y)
-    alongside = {"y": y, "sample_weight": sample_weight}
-    threads = count_threads(getattr(model, "n_jobs", None))
-    # A model whose own rows are on a cluster cannot be sent to X's chunks.
-    is_remote = hasattr(model, "_chunks_") and not isinstance(model._chunks_.chunks.site, ThisProcess)
-    X, predict = (model.predict(X), np.asarray) if is_remote else (X, model.predict)
-    chunks = align(X, alongside, predict, check_and_measure, threads)
+    alongside, predict = {"y": y, "sample_weight": sample_weight}, model.predict
+    if not is_chunked(X):
+        return [check_and_measure(np.asarray(predict(X)), 0, y, sample_weight)]
+    if client := hasattr(model, "_chunks_") and getattr(model._chunks_.chunks.site, "client", None):
+        from fastml.backends.collections import persist_together
+
+        # Its own rows are on a cluster, so this model cannot be sent to X's chunks.
+        alongside |= persist_together(by_row({"X": X} | alongside), client)
+        X, predict = predict(alongside.pop("X")), np.asarray
+    chunks = align(X, alongside, predict, check_and_measure, count_threads(getattr(model, "n_jobs", None)))
     return chunks.site.fetch(chunks.held)
 
 
 def _count_hits(predicted: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
-    if isinstance(predicted[0, 0], str) != isinstance(y[0, 0], str):
+    require_discrete(y)
+    if [isinstance(label, str) for label in predicted[0]] != [isinstance(label, str) for label in y[0]]:
         raise ValueError("Labels in y and the model's classes should be of the same type: words or numbers.")
     return weights[(predicted == y).all(axis=1)].sum(), weights.sum()
 

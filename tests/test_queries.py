@@ -2,12 +2,14 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.metrics import accuracy_score, r2_score
 
-from fastml import KNeighborsRegressor
+from fastml import DecisionTreeClassifier, KNeighborsClassifier, KNeighborsRegressor, Ridge
 from fastml.inputs import read_features
 from fastml.queries import ClassifierMixin, RegressorMixin, lazy_on_chunks
 from tests.chunking import OTHERWISE, chunked
@@ -75,8 +77,59 @@ def test_accuracy_is_that_in_memory(site, rng):
         Sign().score(chunked(X), np.ones(100))
 
 
-def test_a_shuffled_frame_is_scored_row_by_row(site, rng):
-    frame = dd.from_pandas(pd.DataFrame({"x": rng.random(300), "y": rng.integers(30, size=300)}), 6).shuffle(
-        "y"
-    )
-    assert KNeighborsRegressor(1).fit(frame[["x"]], frame["y"]).score(frame[["x"]], frame["y"]) == 1
+def test_a_shuffled_frame_is_scored_row_by_row(site, rng, tmp_path):
+    rows = pd.DataFrame(rng.random((400, 8))).add_prefix("x").assign(y=rng.random(400), key=range(400))
+    dd.from_pandas(rows, 8).to_parquet(tmp_path)  # from which Dask joins files by the columns that are read
+    frame = dd.read_parquet(tmp_path).drop_duplicates(subset=["key"])
+    X, y = frame[["x0", "x1", "x2", "x3"]], frame["y"]
+    assert KNeighborsRegressor(1).fit(X, y).score(X, y) == 1
+
+
+@pytest.mark.parametrize("model", [Ridge(), KNeighborsRegressor()], ids=repr)
+def test_a_lazy_answer_keeps_the_persisted_rows_that_it_needs(cluster, rng, model):
+    X = pd.DataFrame({"x": rng.random(20)})
+    model = clone(model).fit(X, X["x"])
+    lazy = model.predict((dd.from_pandas(X, 3) + 0).persist())
+    cluster.submit(int, pure=False).result()  # by now the scheduler has heard of any release
+    assert_allclose(lazy.compute(), model.predict(X))
+
+
+def test_a_tree_answers_for_numbers_held_as_categories():
+    X = chunked(pd.DataFrame({"store": [1, 2, 3, 1]})).astype("category")
+    tree = DecisionTreeClassifier(max_bins=8).fit(X, list("abca"))
+    assert tree.predict(X).compute().tolist() == list("abca")
+
+
+def test_a_collection_that_is_no_table_is_refused():
+    model, X = Ridge().fit(np.eye(2), [0, 1]), da.ones((4, 2))
+    with pytest.raises(ValueError, match="2-dimensional"):
+        model.predict(chunked(pd.Series([1.0, 2.0])))
+    with pytest.raises(ValueError, match="compute_chunk_sizes"):
+        model.predict(X[:, X[0] > 0])
+
+
+CODES = np.arange(12) % 3
+LABELS = {
+    "intervals": pd.cut(pd.Series(CODES), 3),
+    "zoned times": pd.Series(pd.to_datetime(CODES, unit="D", utc=True)),
+    "objects": CODES.astype(object),
+    "numbers and words": pl.DataFrame({"n": CODES, "w": np.array(list("zab"))[CODES]}),
+    "flags and numbers": pd.DataFrame({"f": CODES > 0, "n": CODES}),
+    "large ids and floats": pd.DataFrame({"id": CODES + 2**60, "f": CODES * 1.0}),
+}
+
+
+@pytest.mark.parametrize("y", LABELS.values(), ids=LABELS)
+@pytest.mark.parametrize("model", [DecisionTreeClassifier(), KNeighborsClassifier(1)], ids=repr)
+def test_labels_come_back_as_given_and_can_be_scored(model, y):
+    X = CODES[:, None]
+    model = clone(model).fit(X, y)
+    outputs = [y] if len(y.shape) == 1 else [y[name] for name in y.columns]
+    for given, found in zip(outputs, model.predict(X).reshape(len(X), -1).T, strict=True):
+        assert [*map(str, found)] == [*map(str, given)]
+    assert (model.score(X, y), model.score(X * 0, y)) == (1, 1 / 3)
+
+
+def test_continuous_labels_cannot_be_scored():
+    with pytest.raises(ValueError, match="continuous"):
+        DecisionTreeClassifier().fit([[0], [1]], [0, 1]).score([[0], [1]], [0.5, 1])

@@ -22,7 +22,7 @@ def align(X: Any, alongside: dict[str, Any], read: Callable, assemble: Callable,
     if is_chunked(X):
         from fastml.backends.collections import evaluate
 
-        table = {"X": X} | {name: data for name, data in alongside.items() if not _is_constant(data)}
+        table = by_row({"X": X} | alongside)
         readers = {name: partial(to_array, name=name) for name, data in table.items() if is_chunked(data)}
         measuring = {name: partial(_measure, reader) for name, reader in (readers | {"X": read}).items()}
         site, parts, lengths = evaluate(table, measuring, threads)
@@ -50,8 +50,9 @@ def align(X: Any, alongside: dict[str, Any], read: Callable, assemble: Callable,
     return Chunks(site, site.map(partial(_assemble, assemble), calls))
 
 
-def _is_constant(data: Any) -> bool:
-    return data is None or np.isscalar(data)
+def by_row(table: dict[str, Any]) -> dict[str, Any]:
+    """The parts that have a value for each row."""
+    return {name: data for name, data in table.items() if not (data is None or np.isscalar(data))}
 
 
 def _measure(read: Callable, chunk: Any) -> tuple[int, Any]:

@@ -1,5 +1,6 @@
 """Dask arrays and frames computed, each chunk staying where it is made."""
 
+import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import islice
@@ -10,6 +11,7 @@ import numpy as np
 from dask.array import Array
 from dask.base import collections_to_expr, get_scheduler
 from dask.core import flatten
+from dask.dataframe import from_graph
 from dask.optimization import cull
 from dask.task_spec import Task, TaskRef
 from distributed import Client
@@ -17,8 +19,10 @@ from distributed import Client
 from fastml.backends.chunks import Held, Site, ThisProcess
 from fastml.backends.cluster import Cluster
 from fastml.backends.threads import threads_set_to
+from fastml.inputs import is_chunked
 
-DISK_SHUFFLE = "zpartd-"  # how the key of its store begins
+# In the keys of the inner steps of a frame's shuffles (on disk, by tasks, between workers) and joins.
+REORDERING = re.compile(r"zpartd-|group-(stage|\w+shuffle)|(shuffle|join)-transfer|inter-broadcastjoin")
 
 
 class Evaluated(NamedTuple):
@@ -37,12 +41,27 @@ def whole_rows(collection: Any) -> Any:
 def evaluate(table: dict[str, Any], readers: Mapping[str, Callable], threads: int) -> Evaluated:
     """Compute the parts that have readers, and hold what those make of each chunk: its length and a value."""
     site, lazy = _find_site(threads), {name: whole_rows(table[name]) for name in readers}
-    graph, keys = _joint_graph(lazy)
-    _require_one_order(graph, {name: keys.get(name, []) for name in table})
+    graph, keys = _joint_graph(table | lazy)
     run = site.evaluate if isinstance(site, Cluster) else partial(_evaluate_here, site)
     held = iter(run(graph, [(readers[name], key) for name in lazy for key in keys[name]]))
     parts = {name: list(islice(held, len(keys[name]))) for name in lazy}
     return Evaluated(site, parts, _find_lengths(site, lazy, parts))
+
+
+def persist_together(table: dict[str, Any], client: Client) -> dict[str, Any]:
+    """The same parts, whose rows now keep one order however each is used.
+
+    `dask.persist` loses partitions where it joins small files.
+    """
+    graph, keys = _joint_graph(table)
+    held = dict(table)
+    for name, futures in zip(keys, client.get(graph, [*keys.values()], sync=False), strict=True):
+        data, layer = table[name], dict(zip(keys[name], futures, strict=True))
+        if isinstance(data, Array):
+            held[name] = Array(layer, data.name, data.chunks, meta=data)
+        else:
+            held[name] = from_graph(layer, data._meta, (None,) * (len(layer) + 1), keys[name], "fastml-held")
+    return held
 
 
 def _find_site(threads: int) -> Cluster | ThisProcess:
@@ -51,10 +70,11 @@ def _find_site(threads: int) -> Cluster | ThisProcess:
     return Cluster(client) if isinstance(client, Client) else ThisProcess(threads)
 
 
-def _joint_graph(lazy: dict[str, Any]) -> tuple[dict, dict[str, list]]:
+def _joint_graph(table: dict[str, Any]) -> tuple[dict, dict[str, list]]:
     """Optimised apart, X and y would each get their own shuffle or merge, and so their own order of rows."""
     graph: dict = {}
     keys: dict[str, list] = {}
+    lazy = {name: data for name, data in table.items() if is_chunked(data)}
     for are_arrays in {isinstance(data, Array) for data in lazy.values()}:
         kind = {name: data for name, data in lazy.items() if isinstance(data, Array) == are_arrays}
         expression = collections_to_expr(list(kind.values())).optimize()
@@ -62,17 +82,18 @@ def _joint_graph(lazy: dict[str, Any]) -> tuple[dict, dict[str, list]]:
         keys |= {
             name: list(flatten(some)) for name, some in zip(kind, expression.__dask_keys__(), strict=True)
         }
+    _require_one_order(graph, {name: keys.get(name, []) for name in table})
     return graph, keys
 
 
 def _require_one_order(graph: dict, keys: dict[str, list]) -> None:
-    """Each run of Dask's shuffle on disk, which it uses with no cluster, orders the rows differently."""
-    shuffles = {key for key in graph if isinstance(key, tuple) and key[0].startswith(DISK_SHUFFLE)}
+    """The order that a shuffle leaves depends on timing, and on partitions that change with the columns."""
+    shuffles = {key for key in graph if isinstance(key, tuple) and REORDERING.search(str(key[0]))}
     if shuffles and len({frozenset(shuffles & cull(graph, some)[0].keys()) for some in keys.values()}) > 1:
         raise ValueError(
-            f"{' and '.join(keys)} do not come from one run of a shuffle, merge or set_index, so their rows "
-            "may be in different orders. Pass them as columns of the Dask frame, without .values or "
-            "compute(); or persist() the frame first."
+            f"{' and '.join(keys)} do not come from one run of a shuffle (as in merge, sort_values, "
+            "set_index or drop_duplicates), so their rows may be in different orders. Pass them as columns "
+            "of the Dask frame, without .values or compute(); or persist() the frame first."
         )
 
 

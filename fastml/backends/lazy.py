@@ -19,6 +19,8 @@ from fastml.backends.cluster import Parcel
 from fastml.backends.collections import whole_rows
 from fastml.backends.threads import threads_set_to
 
+MADE_UP_WORD = "01"  # reads as a number, but is not how a tree would spell a category that is one
+
 
 def answer_lazily(answer: Callable[[Any], Any], X: Any) -> Any:
     """`answer(X)` chunk by chunk. It gives an array with X's rows, or a tuple or list of such arrays."""
@@ -36,11 +38,15 @@ def answer_lazily(answer: Callable[[Any], Any], X: Any) -> Any:
 def made_up_row(X: Any) -> Any:
     """One row of the collection's kind, columns and dtypes, found without reading any."""
     if isinstance(X, Array):
+        if np.isnan(X.shape[1:]).any():
+            raise ValueError("The number of columns in X is unknown. Call X.compute_chunk_sizes() first.")
         row = np.ones((1, *X.shape[1:]), X.dtype)
         return sparse.csr_array(row) if sparse.issparse(meta_from_array(X)) else row
     row = meta_nonempty(X._meta).iloc[:1]
+    if row.ndim == 1:
+        return row
     row = row.astype(dict.fromkeys(row.select_dtypes("category"), object))
-    return row.replace(["a", "foo", UNKNOWN_CATEGORIES], "1")  # Dask's stand-ins, where digits may be needed
+    return row.replace(["a", "foo", UNKNOWN_CATEGORIES], MADE_UP_WORD)  # Dask's own stand-ins
 
 
 def row_blocks(X: Any) -> Array:

@@ -114,10 +114,9 @@ def class_factors(
 
 def encode_labels(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted classes of a vector from `read_target`, and each row's position in them as int32."""
+    require_discrete(labels)
     if labels.dtype.kind in "fiub":
         low, high = int(labels.min()), int(labels.max())
-        if labels.dtype.kind == "f" and (labels != np.floor(labels)).any():
-            raise _continuous_labels()
         if high - low <= len(labels) and max(-low, high) < 2**31:  # counting beats sorting
             offsets = labels.astype(np.intp) - low
             present = np.bincount(offsets) > 0
@@ -140,6 +139,11 @@ def encode_labels(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return classes, np.fromiter(map(position_of.get, items), np.int32, len(items))
 
 
+def require_discrete(labels: np.ndarray) -> None:
+    if labels.dtype.kind == "f" and (labels != np.floor(labels)).any():
+        raise _continuous_labels()
+
+
 def _continuous_labels() -> ValueError:
     return ValueError("Unknown label type: continuous. A classifier needs discrete classes in y.")
 
@@ -159,7 +163,7 @@ def to_array(data: Any, name: str) -> np.ndarray:
     if sparse.issparse(data):
         return data.toarray()
     if (frame := as_frame(data, name)) is not None:
-        return np.column_stack([to_array(column.to_native(), name) for column in frame.iter_columns()])
+        return side_by_side([to_array(column.to_native(), name) for column in frame.iter_columns()])
     series = nw.from_native(data, series_only=True, pass_through=True)
     if series.null_count() if isinstance(series, nw.Series) else np.ma.is_masked(data):
         raise _missing_value(name)
@@ -167,6 +171,16 @@ def to_array(data: Any, name: str) -> np.ndarray:
     if values.dtype.kind == "U" and isinstance(data, list | tuple):
         _complete_array(np.array(data, dtype=object), name)  # NumPy spells a NaN among words as "nan"
     return values
+
+
+def side_by_side(outputs: list[np.ndarray]) -> np.ndarray:
+    """A column for each output; of objects, where a common dtype would change some values."""
+    kinds = {output.dtype.kind for output in outputs}
+    whole = (output for output in outputs if output.dtype.kind in "iu" and len(output))
+    if len(kinds) == 1 or (kinds <= set("iuf") and all(-(2**53) < n.min() <= n.max() < 2**53 for n in whole)):
+        return np.column_stack(outputs)
+    # As Python's own objects, times in nanoseconds would be plain integers.
+    return np.column_stack([np.fromiter(o if o.dtype.kind in "mM" else o.tolist(), object) for o in outputs])
 
 
 def _has_missing(values: np.ndarray) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastml.backends import opening
 from fastml.inputs import encode_labels
-from fastml.inputs.targets import flatten_column, warn_column_vector
+from fastml.inputs.targets import flatten_column, side_by_side, warn_column_vector
 from fastml.kernels.neighbors.votes import running_winners
 from fastml.neighbors.held_out import PerOutput, Scoring, Survey
 from fastml.neighbors.supervised import SupervisedNeighbors
@@ -44,7 +44,7 @@ class Outputs(NamedTuple):
     def elected(self, votes: PerOutput, weights: np.ndarray) -> list[np.ndarray]:
         pairs = zip(self.labels, self.winners(votes, weights), strict=True)
         elected = [output.classes[winners[:, -1]] for output, winners in pairs]
-        return [np.column_stack(elected)] if len(elected) > 1 else elected
+        return [side_by_side(elected)] if len(elected) > 1 else elected
 
     def shares(self, votes: PerOutput, weights: np.ndarray) -> list[np.ndarray]:
         return [output.shares(its, weights) for output, its in zip(self.labels, votes, strict=True)]

@@ -29,8 +29,8 @@ def answer_lazily(
         batches, sizes = _own_batches(index, question)
     else:
         blocks = row_blocks(X)
-        read = partial(_read_batch, like)
-        batches, sizes = [_later(read, block) for block in blocks.to_delayed().ravel()], blocks.chunks[0]
+        chunks = blocks.to_delayed(optimize_graph=False).ravel()  # optimising lets go of persisted rows
+        batches, sizes = [_later(partial(_read_batch, like), chunk) for chunk in chunks], blocks.chunks[0]
     examples = present(question.answer_nothing(index.targets if isinstance(index, Shards) else ()))
     held = _held(present), _held(examples)
     shown = [

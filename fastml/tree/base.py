@@ -10,7 +10,7 @@ from sklearn.utils import Tags, metadata_routing
 
 from fastml.base import Estimator
 from fastml.inputs import encode_labels, read_target, read_weights
-from fastml.inputs.targets import class_factors, require_some_weight
+from fastml.inputs.targets import class_factors, require_some_weight, side_by_side
 from fastml.parameters import NONE, Rule, one_of
 from fastml.queries import ClassifierMixin, lazy_on_chunks
 from fastml.tree.nodes import to_bounds
@@ -94,7 +94,7 @@ class TreeClassifier(ClassifierMixin, TreeEstimator):
         if self.n_outputs_ == 1:
             return self.classes_.take(self.tree_.majority[0].take(reached))
         pairs = zip(self.classes_, self.tree_.majority, strict=True)
-        return np.column_stack([classes.take(majority.take(reached)) for classes, majority in pairs])
+        return side_by_side([classes.take(majority.take(reached)) for classes, majority in pairs])
 
     @lazy_on_chunks
     def predict_proba(self, X: Any, check_input: bool = True) -> Any:

@@ -50,22 +50,43 @@ def test_rows_stay_together_however_they_are_cut(site, table, form):
 
 
 @pytest.fixture
-def shuffled(rng):
+def ordered(rng):
     frame = pd.DataFrame({"x": np.arange(500.0), "key": rng.integers(40, size=500), "y": -np.arange(500.0)})
-    return dd.from_pandas(frame, 7).shuffle("key")
+    return dd.from_pandas(frame, 7)
 
 
-def test_a_shuffled_frame_keeps_each_target_with_its_row(site, shuffled):
-    X, y, _ = collect(open_chunks(shuffled[["x"]], shuffled["y"], 1.0, 2, "numbers").rows)
+def test_arrays_may_be_reordered_and_rechunked_apart(cluster, rng):
+    order, values = rng.permutation(100), np.arange(100.0)
+    X = da.from_array(values[:, None], 25)[order].rechunk(10, method="p2p")
+    X, y, _ = collect(open_chunks(X, -values[order], None, 2, "numbers").rows)
+    assert_array_equal(X[:, 0], -y)
+
+
+KEYS = dd.from_pandas(pd.DataFrame({"key": range(40), "other": 1.0}), 2)
+REORDERINGS = {
+    "merge": lambda frame: frame.merge(KEYS, on="key", broadcast=False),
+    "broadcast": lambda frame: frame.merge(KEYS, on="key", broadcast=True),
+    "sort": lambda frame: frame.sort_values("key"),
+    "distinct": lambda frame: frame.drop_duplicates(subset=["x"]),
+    "tasks": lambda frame: frame.shuffle("key", shuffle_method="tasks"),
+    "stages": lambda frame: frame.shuffle("key", shuffle_method="tasks", max_branch=2),
+}
+
+
+@pytest.mark.parametrize("reorder", REORDERINGS.values(), ids=REORDERINGS)
+def test_targets_from_another_run_of_a_shuffle_are_refused(site, ordered, reorder):
+    frame = reorder(ordered)
+    for X, y in [(frame[["x"]].values, frame["y"].values), (frame[["x"]], np.zeros(500))]:
+        with pytest.raises(ValueError, match="X and y do not come from one run"):
+            open_chunks(X, y, None, 2, "numbers")
+    X, y, _ = collect(open_chunks(frame[["x"]], frame["y"], 1.0, 2, "numbers").rows)
     assert_array_equal(X[:, 0], -y)
     assert len(set(y)) == 500
 
 
 @pytest.mark.parametrize("take", [lambda y: y.values, lambda y: y.compute()])
-def test_targets_from_another_run_of_a_shuffle_are_refused(shuffled, take):
-    with pytest.raises(ValueError, match="X and y do not come from one run"):
-        open_chunks(shuffled[["x"]], take(shuffled["y"]), None, 2, "numbers")
-    held = shuffled.persist()
+def test_a_persisted_shuffle_gives_its_targets_in_any_form(site, ordered, take):
+    held = ordered.shuffle("key").persist()
     X, y, _ = collect(open_chunks(held[["x"]], take(held["y"]), None, 2, "numbers").rows)
     assert_array_equal(X[:, 0], -y)
 
