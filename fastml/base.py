@@ -48,11 +48,14 @@ class Estimator(BaseEstimator):
 
     def _adopt(self, n_columns: int, names: np.ndarray | None, /, **fitted: Any) -> Self:
         """Replace the last fit's attributes in one step, so that a failed fit leaves no trace."""
-        outdated = vars(self).get("_fitted_names", ())
-        kept = {key: value for key, value in vars(self).items() if key not in outdated}
         if names is not None:
             fitted["feature_names_in_"] = names
-        self.__dict__ = {**kept, "n_features_in_": n_columns, **fitted, "_fitted_names": tuple(fitted)}
+        state = self.__dict__.copy()
+        for name in state.get("_fitted_names", ()):
+            state.pop(name, None)
+        state["n_features_in_"], state["_fitted_names"] = n_columns, tuple(fitted)
+        state |= fitted
+        self.__dict__ = state
         return self
 
     def _require_fitted(self) -> None:

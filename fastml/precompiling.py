@@ -92,9 +92,11 @@ def _exercise_neighbors(table: Table) -> None:
     _answer(NearestNeighbors(n_neighbors=50).fit(X), X)
     NearestNeighbors().fit(X).radius_neighbors(X[:50])
     if not sparse.issparse(X):  # only this family has kernels of its own for integers
-        for dtype, algorithm in product([np.int64, np.uint8], ["auto", "brute", "kd_tree"]):
-            whole = abs(9 * X).astype(dtype)
+        wholes = [abs(9 * X).astype(dtype) for dtype in (np.int64, np.uint8)]
+        for whole, algorithm in product(wholes, ["auto", "brute", "kd_tree"]):
             _answer(NearestNeighbors(algorithm=algorithm).fit(whole), whole)
+        for rows in X, *wholes:
+            NearestNeighbors().fit(rows[:200]).kneighbors(rows[:50].astype(float))
 
 
 EXERCISES: dict[str, Callable[[Table], None]] = {

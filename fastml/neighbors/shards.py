@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -20,7 +20,6 @@ class Shards:
     sizes: Sequence[int]  # in rows
     cells_per_row: float
     targets: Sequence[np.ndarray] = ()  # empty, but like a shard's
-    singles: ClassVar[None] = None  # unlike an `Index`, these have no short cut for one query
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
