@@ -44,7 +44,7 @@ def laying_out(X: np.ndarray) -> float:
 def ranked_scan(X: np.ndarray, n_queries: int, k: int) -> float:
     """Of all these queries. Once the keys are small, most tiles are passed over without sorting."""
     n_rows, n_columns = X.shape
-    tiles, measuring = n_rows / TILE, 10 + 2.5 * n_columns
+    tiles, measuring = n_rows / TILE, 15 + 1.7 * n_columns
     time = tiles * (6 + 1.4 * n_columns) + min(tiles, 40 * (k + 3)) * (8 + 0.55 * k) + (k + 1) * measuring
     if n_rows > RUN:
         time += (n_rows / RUN + k * math.log(n_rows / RUN)) * (measuring + 2 * k)
@@ -102,6 +102,11 @@ def sharpest_screen(X: np.ndarray, words: int, k: int) -> float:
 def shallowest_tree(X: np.ndarray, k: int) -> float:
     """Of a tree that prunes as well as any can."""
     return FIRST_OFFER + FEWEST_TREE_STEPS * tree_step(X) + k * _insertion(k)
+
+
+def best_index(X: np.ndarray, k: int) -> float:
+    """Of the better of those two, with the shortest codes."""
+    return min(shallowest_tree(X, k), sharpest_screen(X, X.shape[1] // 4, k))
 
 
 def _miss_rate(X: np.ndarray, cache_bytes: float) -> float:

@@ -16,10 +16,9 @@ from fastml.kernels.neighbors.ranking import (
     GAVE_UP,
     GROUP,
     MOST_COLUMNS,
-    PADDING,
-    SCRATCH_BYTES,
     TILE,
     ranked_scan,
+    scratch_for,
 )
 from fastml.kernels.neighbors.shortlist import MOST_KEPT_SORTED, Shortlists, count_places
 from fastml.neighbors import costs
@@ -41,7 +40,7 @@ FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
 
 class Index:
-    """Scans plainly until that has cost as much as the planned route would to build, and then builds it.
+    """Scans until the planned route could have saved as much time as it takes to build, and then builds it.
 
     Rows whose route would not fit in memory are cut into shards, whose own routes go to disk as need be.
     If it `ranks`, a block of queries takes the ranked scan wherever that is cheaper than the route.
@@ -58,7 +57,7 @@ class Index:
         self.metric, self.route, self.plan, self.ranks, self.shelf = metric, route, plan, ranks, shelf
         self.singles = SingleSearches(metric, route) if not plan and isinstance(route, DenseRoute) else None
         self._shards: Shards | None = None
-        self._time_spent = 0.0
+        self._time_lost = 0.0
 
     def __reduce__(self) -> tuple:
         """These suit any processor and any size of memory."""
@@ -83,16 +82,15 @@ class Index:
             return None
         time = costs.ranked_scan(X, n_queries, k)
         if self.plan:
-            if self._time_spent + time > costs.LEAST_INDEXING or time > LEAST_THREAD_TIME:
+            if self._time_lost + time > costs.LEAST_INDEXING or time > LEAST_THREAD_TIME:
                 return None
-            self._time_spent += costs.CALL + time
+            self._time_lost += costs.CALL + time
         elif time > min(2 * costs.CALL + n_queries * self.route.cost, LEAST_THREAD_TIME):
             return None
         if queries.dtype != X.dtype or not queries.flags.c_contiguous:  # which would compile apart
             queries = np.ascontiguousarray(queries, np.float64)
         found = np.empty((n_queries, k)), np.empty((n_queries, k), np.int64)
-        scratch = np.empty(SCRATCH_BYTES * (n_columns + k + PADDING), np.uint8)
-        return None if ranked_scan(X, queries, k, *found, scratch) else found
+        return None if ranked_scan(X, queries, k, *found, scratch_for(X, k)) else found
 
     def search(self, points: Any, lists: Shortlists) -> None:
         """Fill the lists of a block of queries, as `read` gave them."""
@@ -100,8 +98,9 @@ class Index:
         if self._ranking_time(n_queries, k) >= self._route_time(n_queries, k):
             route.search(self.metric, points, lists)
             return
-        scratch = np.empty(SCRATCH_BYTES * (points.shape[1] + k + PADDING), np.uint8)
-        if n_given_up := ranked_scan(route.X, points, k, lists.distances, lists.rows, scratch):
+        if n_given_up := ranked_scan(
+            route.X, points, k, lists.distances, lists.rows, scratch_for(route.X, k)
+        ):
             if n_given_up > MOST_GIVING_UP * max(n_queries, GROUP):
                 self.ranks = False
             chosen = np.flatnonzero(lists.rows[:, 0] == GAVE_UP)
@@ -125,7 +124,7 @@ class Index:
         """Build the planned route now. Returns whether it is a tree."""
         if (plan := self.plan) and not self._shards:
             threads = count_threads(n_jobs)
-            self._time_spent = -math.inf  # other threads scan on meanwhile
+            self._time_lost = -math.inf  # other threads scan on meanwhile
             try:
                 if (n_shards := _count_shards(self.X, threads)) > 1:
                     self._shards = self._split(n_shards, plan, self.shelf or Shelf())
@@ -133,17 +132,17 @@ class Index:
                     self.route = route = self._shelved(plan.build(self.metric, self.X, threads))
                     self.singles, self.plan = SingleSearches(self.metric, route), None
             finally:
-                self._time_spent = 0
+                self._time_lost = 0
         return self._shards.build(n_jobs) if self._shards else isinstance(self.route, Tree)
 
     def _prepare(self, queries: Features, k: int, n_jobs: int | None) -> Shards | None:
         """Build the route if it is due. Returns the shards that should answer, if any."""
         if self._shards:
             return self._shards
-        X, count = self.route.X, queries.n_rows
-        time = costs.CALL + min(self._route_time(count, 1), self._ranking_time(count, k))
-        self._time_spent += time
-        if self._time_spent > costs.indexing(X):
+        X, count, k = self.route.X, queries.n_rows, min(k, MOST_KEPT_SORTED + 1)
+        time = min(self._route_time(count, k), self._ranking_time(count, k))
+        self._time_lost += costs.CALL + max(0, time - count * costs.best_index(X, k))
+        if self._time_lost > costs.indexing(X):
             self.build(n_jobs)
             return self._shards
         # So few queries are better off sharing out the rows than themselves.

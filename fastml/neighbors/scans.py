@@ -100,7 +100,7 @@ def _tabulate(queries: SparseRows, lines: np.ndarray) -> QueryTable:
     owners = np.repeat(np.arange(len(queries.starts) - 1), np.diff(queries.starts))
     used = np.unique(queries.columns[cells])
     lines[used] = np.arange(1, len(used) + 1)
-    values = np.zeros((len(used) + 1, STRIP))
+    values = aligned_zeros((len(used) + 1, STRIP), np.float64)
     values[lines[queries.columns[cells]], owners] = queries.values[cells]
     return QueryTable(used, values, lines)
 

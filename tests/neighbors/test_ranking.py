@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastml.kernels.neighbors.ranking import GAVE_UP, PADDING, RUN, SCRATCH_BYTES, ranked_scan
+from fastml.kernels.neighbors.ranking import GAVE_UP, RUN, ranked_scan, scratch_for
 from fastml.neighbors import NearestNeighbors
 from tests.neighbors.plain import all_distances, assert_exact, assert_same_neighbors, least
 
@@ -13,8 +13,7 @@ from tests.neighbors.plain import all_distances, assert_exact, assert_same_neigh
 def count_giving_up(X, queries, k):
     """Checks the answers of the rest."""
     distances, rows = np.empty((len(queries), k)), np.empty((len(queries), k), np.int64)
-    scratch = np.empty(SCRATCH_BYTES * (X.shape[1] + k + PADDING), np.uint8)
-    n_given_up = ranked_scan(X, queries, k, distances, rows, scratch)
+    n_given_up = ranked_scan(X, queries, k, distances, rows, scratch_for(X, k))
     done = rows[:, 0] != GAVE_UP
     assert done.sum() == len(queries) - n_given_up
     if done.any():
@@ -34,8 +33,9 @@ def test_sizes_around_the_tiles_groups_and_runs(rng):
 @pytest.mark.parametrize("form", [np.asfortranarray, lambda X: X.repeat(2, axis=1)[::-1, ::2]])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_any_layout_of_sorted_rows(form, dtype, rng):
-    X = form(np.sort(rng.normal(size=(3 * RUN, 3)), axis=0).astype(dtype))
-    assert not count_giving_up(X, X[::500].astype(np.float64, order="C"), 10)
+    for n in [101, 3 * RUN]:
+        X = form(np.sort(rng.normal(size=(n, 3)), axis=0).astype(dtype))
+        assert not count_giving_up(X, X[:: n // 40].astype(np.float64, order="C"), 10)
 
 
 @given(

@@ -19,6 +19,7 @@ from fastml.kernels.vector import (
     Array,
     Block,
     branch,
+    fma,
     formula,
     full,
     load,
@@ -73,11 +74,12 @@ class Metric(NamedTuple):
         """A total that no pair within this distance exceeds."""
         return distance
 
-    def least_total(self, stored: Block, shared: Block, whole: Block) -> Block:
-        """A lower bound on the total of a sparse row x and a query q, from three partial sums.
+    def add_stored(self, stored: Block, shared: Block, x: Any, q: Any, column: Any) -> list[Block]:
+        """Take one of a sparse row's values into two sums: here, of x against q and of 0 against q."""
+        return [self.add(stored, x, q, column), self.add(shared, 0.0, q, column)]
 
-        `stored` is x against q and `shared` is 0 against q, over x's columns; `whole` is 0 against all of q.
-        """
+    def least_total(self, stored: Block, shared: Block, whole: Block) -> Block:
+        """A lower bound on a sparse row's total, from those two sums. `whole` is 0 against all of q."""
         return stored + (whole - shared) - self.rounding() * (stored + whole)
 
     def rounding(self) -> Any:
@@ -105,6 +107,13 @@ class Euclidean(Metric):
 
     def limit(self, distance: Block) -> Block:
         return distance * distance * (1 + SQUARING_MARGIN) + TINY
+
+    def add_stored(self, stored: Block, shared: Block, x: Any, q: Any, column: Any) -> list[Block]:
+        """x·x and x·q, which take a quarter of the arithmetic."""
+        return [stored + x * x, fma(x, q, shared)]
+
+    def least_total(self, stored: Block, shared: Block, whole: Block) -> Block:
+        return (stored + whole) - 2 * shared - (self.rounding() * (stored + whole) + TINY)
 
     def squared_radius(self, limit: Block) -> Block:
         """The squared Euclidean distance that this total allows between the points that a screen codes."""

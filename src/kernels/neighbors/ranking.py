@@ -48,10 +48,7 @@ LEAST_TOTAL, MOST_TOTAL = 2.0**-100, 2.0**120  # well clear of float32's underfl
 GAVE_UP = -1  # as a query's first row
 STRETCH = 64  # columns that are measured at a time, so that they stay in the nearest cache
 MOST_COLUMNS = 1 << 14  # beyond this, the buffers would take many MB
-SCRATCH_BYTES, PADDING = (
-    20 * GROUP,
-    16,
-)  # `Buffers` need so many for each column, neighbour and unit of padding
+MOST_KEPT_CELLS = 1 << 18  # of a table whose float32 copy is kept from one group to the next
 TILES_AHEAD = 4  # that are prefetched
 
 
@@ -67,19 +64,31 @@ class Buffers(NamedTuple):
     rows: Array
     points: Array  # (columns): the queries
     rounded: Array  # the same in float32
-    gathered: Array  # the chosen rows, or a tile in float32
+    gathered: Array  # (STRETCH): some columns of a row for each query
+    tiles: Array  # (tiles, columns, TILE): rows in float32; all of them if there is room, or else one tile
+
+
+def scratch_for(X: np.ndarray, k: int) -> np.ndarray:
+    """Enough for `Buffers`, with their padding."""
+    n_rows, n_columns = X.shape
+    is_kept = n_rows <= RUN and n_rows * n_columns <= MOST_KEPT_CELLS
+    return np.empty(
+        GROUP * (12 * n_columns + 20 * k + 800) + 4 * n_columns * (is_kept * n_rows + TILE), np.uint8
+    )
 
 
 def _carve(room: tuple) -> Buffers:
     memory, n_columns, k = room
     height, n_keys = (n_columns + LANES - 1) // LANES * LANES, (k + SPARE_KEYS + TILE - 1) // TILE * TILE
-    counts = n_keys, 2, 1, 1, 1, k + 1, k + 1, height, n_columns, height
+    counts = n_keys, 2, 1, 1, 1, k + 1, k + 1, height, n_columns, STRETCH
     buffers = []
     for dtype, count in zip(map(np.dtype, "iiidqdqdfd"), counts, strict=True):
         line = GROUP * dtype.itemsize
         buffers.append(replace(memory, dtype=dtype, shape=(count, GROUP), strides=(line, dtype.itemsize)))
         memory = memory[count * line :]
-    return Buffers(*buffers)
+    tile_bytes = 4 * TILE * n_columns
+    shape, strides = (memory.shape[0] // tile_bytes, n_columns, TILE), (tile_bytes, 4 * TILE, 4)
+    return Buffers(*buffers, replace(memory, dtype=np.dtype(np.float32), shape=shape, strides=strides))
 
 
 def _line(buffer: Array, line: Block | int = 0) -> Block:
@@ -103,12 +112,11 @@ def _open_group(room: tuple, queries: Array) -> None:
     store(own.ceilings, (0, 0), full(zeros(np.int32), NO_KEY - 1))
 
 
-def _as_float32(tile: Array, scratch: Array) -> Array:
-    """The tile itself, or else a copy in `scratch`."""
+def _as_float32(tile: Array, copy: Array, is_copied: Block) -> Array:
+    """The tile itself, or else a view of its copy."""
     if tile.dtype == np.float32:
         return tile
     like, n_columns = zeros(np.float64, 1, TILE // LANES), tile.shape[1]
-    copy = replace(scratch, dtype=np.dtype(np.float32), shape=(n_columns, TILE), strides=(4 * TILE, 4))
 
     def by_lines(lines: Array) -> None:
         for line in span(0, n_columns):
@@ -120,9 +128,11 @@ def _as_float32(tile: Array, scratch: Array) -> Array:
                 copy[column, row] = tile[row, column]
 
     if isinstance(tile.strides[1], int):  # compiling for C order, where all the cells are adjacent
-        by_lines(replace(tile, strides=(TILE * tile.strides[1], tile.strides[1])))
+        with when(~is_copied):
+            by_lines(replace(tile, strides=(TILE * tile.strides[1], tile.strides[1])))
         return replace(copy, shape=tile.shape, strides=(4 * n_columns, 4))
-    branch(tile.strides[0] == tile.dtype.itemsize, lambda: by_lines(tile.T), by_cells)
+    with when(~is_copied):
+        branch(tile.strides[0] == tile.dtype.itemsize, lambda: by_lines(tile.T), by_cells)
     return copy.T
 
 
@@ -131,10 +141,10 @@ def _add_square(x: Block, q: Block, total: Block) -> Block:
 
 
 @formula
-def _rank(room: tuple, X: Array, start: Block) -> None:
+def _rank(room: tuple, X: Array, start: Block, is_repeat: Block) -> None:
     """Keep the least keys of a run of rows, of those within the ceilings."""
     own, like = _carve(room), zeros(np.int32)
-    n_keys = own.keys.shape[0]
+    n_keys, is_kept = own.keys.shape[0], X.shape[0] <= minimum(own.tiles.shape[0] * TILE, RUN)
     for place in span(0, n_keys):
         store(own.keys, (place, 0), load(like, own.ceilings, (0, 0)) + 1)
 
@@ -151,7 +161,9 @@ def _rank(room: tuple, X: Array, start: Block) -> None:
         row = minimum(start + first, X.shape[0] - TILE)  # a last tile goes back over rows already seen
         places = columns(zeros(np.int64, 1, TILE // LANES)) + (row - start)
         store(own.places, (0, 0), where(places < first, NO_KEY, places))
-        tile = _as_float32(X[row : row + TILE], own.gathered)
+        tile = _as_float32(
+            X[row : row + TILE], own.tiles[where(is_kept, first // TILE, 0)], is_kept & is_repeat
+        )
         totals = multiply(zeros(np.float32, TILE), tile, own.rounded, 0, 0, _add_square, True, fetch_ahead)
         keys = [
             total & (NO_KEY + 1 - RUN) | own.places[0, r]
@@ -249,7 +261,7 @@ def ranked_scan(
         group, count = slice(first, min(first + GROUP, len(queries))), 0
         _open_group(room, queries[group])
         for start in range(0, len(X), RUN):
-            _rank(room, X, start)
+            _rank(room, X, start, first > 0)
             place = 0
             while _any_hopeful(room, place):
                 end = min(count, k)

@@ -57,8 +57,7 @@ def _survivors(
     def add_column(position: Block, both: Block) -> Block:
         column, x = X.columns[start + position], X.values[start + position].astype(np.float64)
         q = load(like, table.values[table.lines[column]], 0)
-        stored, shared = halves(both)
-        return stack([metric.add(stored, x, q, column), metric.add(shared, 0.0, q, column)])
+        return stack(metric.add_stored(*halves(both), x, q, column))
 
     sums = repeat(X.starts[row + 1] - start, add_column, stack([metric.start(like)] * 2))
     least = metric.least_total(*halves(sums), whole)
