@@ -10,7 +10,7 @@ from bench.data import blobs
 from bench.workload import estimator
 from bench.workloads.neighbors import FASTML, normal, pykdtree, table
 from fastml import NearestNeighbors
-from fastml.kernels.neighbors.shortlist import empty_lists
+from fastml.kernels.neighbors.ranking import ranked_scan, scratch_for
 from fastml.reference.neighbors import nearest_neighbors, predict_neighbors
 
 PACKAGES = {"fastml": "fastml", "scikit-learn": "sklearn"}
@@ -49,13 +49,12 @@ def test_fit_and_predict(benchmark, contender):
 @pytest.mark.parametrize("scaled", [False, True])
 @pytest.mark.parametrize("name", ["penguins", "credit_g"])
 def test_small_tables(benchmark, name, scaled, contender):
-    """The floor is the scan's one compiled call and the two result arrays, with no fit and no checks."""
+    """The floor is the scan's one compiled call and its arrays, with no fit and no checks."""
     X, queries, k = table(name, scaled)
     benchmark.group = f"neighbors: {name}, {'scaled' if scaled else 'raw'}"
     if contender == "floor":
-        index, lists = NearestNeighbors().fit(X).index_, empty_lists(len(queries), k)
-        scan = index.route.bind_search(index.metric, queries.astype(np.float64), lists)
-        benchmark(lambda: (scan(), lists.distances[:, :k].copy(), lists.rows[:, :k].copy()))
+        shape = len(queries), k
+        benchmark(lambda: ranked_scan(X, queries, k, np.empty(shape), np.empty(shape, int), scratch_for(X, k)))
     else:
         indexer = FASTML.get(contender, pykdtree)
         benchmark(lambda: indexer(X, k)(queries))

@@ -3,6 +3,8 @@
 import math
 from itertools import pairwise
 
+import numpy as np
+
 from fastml.backends.threads import count_threads
 from fastml.kernels.tile import round_up
 
@@ -11,6 +13,8 @@ LEAST_THREAD_TIME = 3e5  # below this, waking a thread costs more than it saves
 LEAST_SHARE_TIME = 4e5  # a share of the rows also has to be merged
 USUAL_BLOCK_TIME = 2e6  # below this, threads queue for the interpreter between blocks
 MOST_BLOCK_TIME = 3e8  # above this, Ctrl-C would wait
+LEAST_ROWS_PER_QUERY = 8  # for the rows to be shared out, since each share fills every list afresh
+MOST_SHARE_BYTES = 1 << 26  # a ranked scan reads its rows several times, so a map's must stay in memory
 
 QUERY_CELLS = 8  # of bookkeeping, beyond a query's point and its list
 USUAL_BLOCK_CELLS, MOST_BLOCK_CELLS = 1 << 16, 1 << 18
@@ -49,9 +53,9 @@ def tapered(blocks: list[slice], share: float, most: int) -> list[slice]:
     return joined
 
 
-def count_shares(time: float, n_jobs: int | None) -> int:
-    """How many shares of the rows to make for a scan that takes this long in all."""
-    if time < 2 * LEAST_SHARE_TIME:
+def count_shares(X: np.ndarray, n_queries: int, time: float, n_jobs: int | None) -> int:
+    """A few queries share out the rows, not themselves. Into how many, for a scan that takes this long?"""
+    if time < 2 * LEAST_SHARE_TIME or len(X) < LEAST_ROWS_PER_QUERY * n_queries:
         return 1
     threads = min(count_threads(n_jobs), int(time / LEAST_SHARE_TIME))
-    return round_up(math.ceil(time / MOST_BLOCK_TIME), threads)
+    return round_up(math.ceil(max(time / MOST_BLOCK_TIME, X.nbytes / MOST_SHARE_BYTES)), threads)

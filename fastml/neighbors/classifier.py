@@ -1,5 +1,6 @@
 """KNeighborsClassifier: a vote among the nearest rows."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,9 +42,9 @@ class Outputs(NamedTuple):
     def winners(self, votes: PerOutput, weights: np.ndarray) -> list[np.ndarray]:
         return [output.winners(its, weights) for output, its in zip(self.labels, votes, strict=True)]
 
-    def elected(self, votes: PerOutput, weights: np.ndarray) -> list[np.ndarray]:
-        pairs = zip(self.labels, self.winners(votes, weights), strict=True)
-        elected = [output.classes[winners[:, -1]] for output, winners in pairs]
+    def elected(self, votes: PerOutput, weights: np.ndarray, classes: list[np.ndarray]) -> list[np.ndarray]:
+        pairs = zip(classes, self.winners(votes, weights), strict=True)
+        elected = [its_classes[winners[:, -1]] for its_classes, winners in pairs]
         return [side_by_side(elected)] if len(elected) > 1 else elected
 
     def shares(self, votes: PerOutput, weights: np.ndarray) -> list[np.ndarray]:
@@ -94,6 +95,7 @@ class KNeighborsClassifier(ClassifierMixin, SupervisedNeighbors):
     """
 
     targets_: Outputs
+    classes_: Any
     outputs_2d_: bool
     _target_kind = "labels"
 
@@ -107,9 +109,14 @@ class KNeighborsClassifier(ClassifierMixin, SupervisedNeighbors):
             warn_column_vector()
         return label_attributes([Labels(classes, np.empty(0, np.int32)) for classes in targets.classes])
 
+    def _classes_of_outputs(self) -> list[np.ndarray]:
+        """From `classes_`, which a user may have replaced to rename them."""
+        return list(map(np.asarray, self.classes_ if self.outputs_2d_ else [self.classes_]))
+
     def predict(self, X: Any) -> np.ndarray:
         """The elected class of each query. With X=None, of each training row, leaving that row out."""
-        return self._consult(X, Outputs.elected)[0]
+        self._require_fitted()
+        return self._consult(X, partial(Outputs.elected, classes=self._classes_of_outputs()))[0]
 
     def predict_proba(self, X: Any) -> Any:
         """Each class's share of the vote, as (n_queries, n_classes); a list of those for several outputs."""

@@ -12,7 +12,7 @@ from fastml.kernels.neighbors.metrics import MOST_WHOLE_POWER, Haversine, Metric
 from fastml.kernels.neighbors.ranking import GROUP, RUN, TILE
 from fastml.kernels.neighbors.scan import run_strips
 from fastml.kernels.neighbors.screen import BATCH
-from fastml.kernels.neighbors.shortlist import LANES, STRIP, Shortlists
+from fastml.kernels.neighbors.shortlist import LANES, MOST_KEPT_SORTED, STRIP, Shortlists
 
 NEAR_CACHE_BYTES, FAR_CACHE_BYTES = 1e6, 16e6
 LEAST_INDEXING = 200_000
@@ -89,6 +89,7 @@ def survivor(X: np.ndarray) -> float:
 
 def plain_listing(X: np.ndarray, k: int) -> float:
     """Of listing the best rows of a plain scan. Of the first run, few more than k enter a short list."""
+    k = min(k, MOST_KEPT_SORTED)
     first = run_strips(X) * STRIP if k < STRIP else k
     return FIRST_OFFER + (k + k * math.log(max(1, len(X) / first))) * _insertion(k)
 

@@ -12,21 +12,15 @@ from fastml.backends.rows import LEAST_BLOCK_WORK, Rows
 from fastml.backends.threads import count_threads
 from fastml.inputs import Features
 from fastml.kernels.neighbors.metrics import Euclidean, Haversine, Metric, Precomputed
-from fastml.kernels.neighbors.ranking import (
-    GAVE_UP,
-    GROUP,
-    MOST_COLUMNS,
-    TILE,
-    ranked_scan,
-    scratch_for,
-)
+from fastml.kernels.neighbors.ranking import GAVE_UP, GROUP, MOST_COLUMNS, TILE, ranked_scan, scratch_for
+from fastml.kernels.neighbors.scan import largest_magnitude
 from fastml.kernels.neighbors.shortlist import MOST_KEPT_SORTED, Shortlists, count_places
 from fastml.neighbors import costs
 from fastml.neighbors.blocks import LEAST_THREAD_TIME, MOST_BLOCK_CELLS, count_shares, split_queries
 from fastml.neighbors.choice import Plan
 from fastml.neighbors.metrics import check_block, located
 from fastml.neighbors.questions import Batch, Question, Shard
-from fastml.neighbors.scans import Lookup, PlainScan, Route, SparseScan
+from fastml.neighbors.scans import Lookup, PlainScan, Route, SparseScan, search_again
 from fastml.neighbors.shards import Shards
 from fastml.neighbors.single import DenseRoute, SingleSearches
 from fastml.neighbors.tree import Tree
@@ -82,7 +76,7 @@ class Index:
             return None
         time = costs.ranked_scan(X, n_queries, k)
         if self.plan:
-            if self._time_lost + time > costs.LEAST_INDEXING or time > LEAST_THREAD_TIME:
+            if not 0 <= self._time_lost <= costs.LEAST_INDEXING - time:
                 return None
             self._time_lost += costs.CALL + time
         elif time > min(2 * costs.CALL + n_queries * self.route.cost, LEAST_THREAD_TIME):
@@ -97,27 +91,21 @@ class Index:
         route, k, n_queries = self.route, lists.k, len(lists.counts)
         if self._ranking_time(n_queries, k) >= self._route_time(n_queries, k):
             route.search(self.metric, points, lists)
-            return
-        if n_given_up := ranked_scan(
-            route.X, points, k, lists.distances, lists.rows, scratch_for(route.X, k)
-        ):
-            if n_given_up > MOST_GIVING_UP * max(n_queries, GROUP):
+        elif ranked_scan(route.X, points, k, lists.distances, lists.rows, scratch_for(route.X, k)):
+            gave_up = lists.rows[:, 0] == GAVE_UP
+            if gave_up.sum() > MOST_GIVING_UP * max(n_queries, GROUP):
                 self.ranks = False
-            chosen = np.flatnonzero(lists.rows[:, 0] == GAVE_UP)
-            again = lists.like(chosen)
-            route.search(self.metric, points[chosen], again)
-            lists.take_back(chosen, again)
+            search_again(route, self.metric, points, lists, gave_up)
 
     def _ranking_time(self, n_queries: int, k: int) -> float:
         is_possible = self.ranks and k <= MOST_KEPT_SORTED
         return costs.ranked_scan(self.X, n_queries, k) if is_possible else math.inf
 
     def _route_time(self, n_queries: int, k: int) -> float:
-        time = n_queries * self.route.cost * costs.slowness(self.metric)
-        if isinstance(self.route, PlainScan):
-            time += costs.laying_out(self.X) + n_queries * costs.plain_listing(
-                self.X, min(k, MOST_KEPT_SORTED)
-            )
+        route = self.route
+        time = n_queries * route.cost * costs.slowness(self.metric)
+        if isinstance(route, PlainScan):
+            time += costs.laying_out(route.X) + n_queries * costs.plain_listing(route.X, k)
         return time
 
     def build(self, n_jobs: int | None) -> bool:
@@ -145,8 +133,7 @@ class Index:
         if self._time_lost > costs.indexing(X):
             self.build(n_jobs)
             return self._shards
-        # So few queries are better off sharing out the rows than themselves.
-        n_shares = count_shares(time, n_jobs)
+        n_shares = count_shares(X, count, time, n_jobs)
         return self._split(n_shares) if n_shares > 1 else None
 
     def _split(self, count: int, plan: Plan | None = None, shelf: Shelf | None = None) -> Shards:
@@ -216,6 +203,14 @@ def open_index(
     if wants_tree:
         index.build(n_jobs)
     return index
+
+
+def open_small_index(X: np.ndarray, plan: Plan) -> Index | None:
+    """The short cut for a small table of finite floats under the Euclidean metric. None for any other."""
+    is_small = X.ndim == 2 and len(X) >= TILE and 0 < X.size <= TILE * MOST_COLUMNS
+    if is_small and X.dtype in FLOATS and largest_magnitude(X.ravel("K")) < math.inf:
+        return Index(Euclidean(X.shape[1]), PlainScan(X.view()), plan, True)
+    return None
 
 
 def _count_shards(X: np.ndarray, threads: int) -> int:

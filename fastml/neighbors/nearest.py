@@ -35,9 +35,10 @@ class Nearest:
     is_final: bool = True  # otherwise, nearer rows may yet replace those whose distances overflow
 
     def search(self, index: Index, queries: Features | None, n_jobs: int | None) -> Sequence[np.ndarray]:
-        singles = queries and not queries.is_sparse and index.singles
-        if queries and singles and (found := singles.nearest(queries.values, self.k)):
-            return self.summary(*found)
+        if index.singles and queries and not queries.is_sparse:
+            found = index.singles.nearest(queries.values, self.k)
+            if found:
+                return self.summary(*found)
         blocks = index.blocks(queries, self.k, n_jobs)
         if len(blocks) == 1:
             return list(map(np.ascontiguousarray, self.summary(*self.find(index, queries, blocks[0]))))

@@ -37,6 +37,15 @@ class Route(Protocol):
         """Fill the lists of a block of queries: CSR where X is, else dense, in float64 and C order."""
 
 
+def search_again(route: Route, metric: Metric, queries: Any, lists: Shortlists, gave_up: np.ndarray) -> None:
+    """Fill by this route the lists of the queries on which another gave up."""
+    chosen = np.flatnonzero(gave_up)
+    again = lists.like(chosen)
+    route.search(metric, queries[chosen], again)
+    lists.distances[chosen], lists.rows[chosen] = again.distances[: len(chosen)], again.rows[: len(chosen)]
+    lists.counts[chosen] = again.counts
+
+
 def in_row_order(X: np.ndarray, threads: int) -> np.ndarray:
     """X in C order, copied if need be: otherwise each cell of a row would cost a scan a cache miss."""
     if X.flags.c_contiguous:

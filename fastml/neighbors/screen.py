@@ -19,7 +19,7 @@ from fastml.kernels.processor import TILE_ROWS
 from fastml.kernels.tile import aligned_zeros, round_up
 from fastml.kernels.vector.integer import HAS_BYTE_DOT, WORD
 from fastml.neighbors import costs
-from fastml.neighbors.scans import PlainScan
+from fastml.neighbors.scans import PlainScan, search_again
 
 FRAME_SAMPLE = 64  # rows
 FRAME_TRIM = 1 / 8  # of them at each end of a column, which may be outliers
@@ -42,10 +42,7 @@ class ScreenedScan(NamedTuple):
         sieves = self._sieves(queries)
         encode(*self._coding(metric, sieves))
         if screened_scan(*self._sifting(metric, sieves, lists)):
-            chosen = np.flatnonzero(gave_up(sieves))
-            again = lists.like(chosen)
-            PlainScan(self.X).search(metric, queries[chosen], again)
-            lists.take_back(chosen, again)
+            search_again(PlainScan(self.X), metric, queries, lists, gave_up(sieves))
         return sieves
 
     def bind_search(self, metric: Metric, queries: np.ndarray, lists: Shortlists) -> Callable[[], None]:

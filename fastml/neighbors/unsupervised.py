@@ -1,21 +1,18 @@
 """NearestNeighbors: search alone, by count or by radius."""
 
 from itertools import pairwise
-from math import inf
 from typing import Any, Self
 
 import numpy as np
 
 from fastml.inputs import Features, is_chunked
-from fastml.kernels.neighbors.metrics import Euclidean
-from fastml.kernels.neighbors.ranking import MOST_COLUMNS, TILE
-from fastml.kernels.neighbors.scan import largest_magnitude
 from fastml.neighbors.base import SEARCH_RULES, NeighborsEstimator, wants_distances
 from fastml.neighbors.choice import Plan
-from fastml.neighbors.index import FLOATS, Index
+from fastml.neighbors.index import open_small_index
 from fastml.neighbors.radius import Ragged, Within, end_to_end
-from fastml.neighbors.scans import PlainScan
 from fastml.parameters import NONE, integer, number
+
+USUAL_SEARCH = "minkowski", 2, None, "auto"  # on a small table, its general fit would outlast the queries
 
 
 class NearestNeighbors(NeighborsEstimator):
@@ -82,33 +79,21 @@ class NearestNeighbors(NeighborsEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Index the rows of X, which the model goes on reading in place. `y` is ignored."""
         self._check_parameters()
-        if self._is_plain(X):
-            n_rows, n_columns = X.shape
-            plan = Plan(self.algorithm, self.n_neighbors, self.leaf_size)
+        k: Any = self.n_neighbors
+        search = self.metric, self.p, self.metric_params, self.algorithm
+        is_usual = type(X) is np.ndarray and search == USUAL_SEARCH and type(k) is type(self.leaf_size) is int
+        if is_usual and (index := open_small_index(X, Plan("auto", k, self.leaf_size))):
             return self._adopt(
-                n_columns,
+                X.shape[1],
                 None,
                 effective_metric_="euclidean",
                 effective_metric_params_={},
-                n_samples_fit_=n_rows,
-                index_=Index(Euclidean(n_columns), PlainScan(X.view()), plan, True),
+                n_samples_fit_=len(X),
+                index_=index,
             )
         table = self._open_chunks(X, None, None).rows if is_chunked(X) else self._read_rows(X)
         features = table if isinstance(table, Features) else table.features
         return self._adopt(features.n_columns, features.names, **self._fit_index(table, self.n_neighbors))
-
-    def _is_plain(self, X: Any) -> bool:
-        """A small, finite float array under the default search, whose fit is too short for general steps."""
-        return (
-            type(X) is np.ndarray
-            and (self.metric, self.p, self.metric_params, self.algorithm) == ("minkowski", 2, None, "auto")
-            and type(self.n_neighbors) is type(self.leaf_size) is int
-            and X.ndim == 2
-            and len(X) >= TILE
-            and 0 < X.size <= TILE * MOST_COLUMNS
-            and X.dtype in FLOATS
-            and largest_magnitude(X.ravel("K")) < inf
-        )
 
     def radius_neighbors(
         self, X: Any = None, radius: Any = None, return_distance: bool = True, sort_results: bool = False

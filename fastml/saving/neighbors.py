@@ -40,7 +40,7 @@ def describe(model: Any) -> dict[str, Any]:
     else:
         fitted["rows"] = X
     if isinstance(model, KNeighborsClassifier):
-        fitted["classes"] = [output.classes for output in model.targets_.labels]
+        fitted["classes"] = model._classes_of_outputs()
         fitted["labels"] = [output.codes for output in model.targets_.labels]
     elif isinstance(model, KNeighborsRegressor):
         fitted["targets"] = model.targets_.outputs.T.reshape(-1, *model.targets_.shape)

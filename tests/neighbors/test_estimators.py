@@ -242,3 +242,17 @@ def test_a_slow_metric_gets_smaller_blocks_so_that_ctrl_c_is_heard(rng):
     X = rng.normal(size=(200_000, 30))
     quick, slow = (fitted(X, "plain", p=p).index_.blocks(None, 5, 1)[0].stop for p in (2, 1.5))
     assert slow < quick / 10
+
+
+def test_renamed_classes_are_predicted():
+    X = np.arange(12.0)[:, None]
+    model = KNeighborsClassifier(1).fit(X, np.arange(12) // 6)
+    model.classes_ = np.array(["low", "high"])
+    assert model.predict(X[[0, 11]]).tolist() == ["low", "high"]
+
+
+def test_each_output_keeps_its_own_kind_of_label():
+    X, y = np.arange(4.0)[:, None], np.array([[0, 1], [0, 1], [1, 0], [1, 0]])
+    model = KNeighborsClassifier(1).fit(X, y)
+    model.classes_[1] = np.array(["no", "yes"])
+    assert model.predict(X[[0, 3]]).tolist() == [[0, "yes"], [1, "no"]]

@@ -82,12 +82,6 @@ class Shortlists(NamedTuple):
         """Empty lists in which to search again for the chosen queries."""
         return empty_lists(len(chosen), self.k, radii_of(self.radii, chosen), places or self.rows.shape[1])
 
-    def take_back(self, chosen: np.ndarray, again: "Shortlists") -> None:
-        """Replace the chosen queries' lists with those of their second search."""
-        self.distances[chosen] = again.distances[: len(chosen)]
-        self.rows[chosen] = again.rows[: len(chosen)]
-        self.counts[chosen] = again.counts
-
 
 def radii_of(radii: np.ndarray, queries: slice | np.ndarray) -> np.ndarray:
     return radii[queries] if len(radii) > 1 else radii
