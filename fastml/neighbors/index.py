@@ -81,8 +81,8 @@ class Index:
             self._time_lost += costs.CALL + time
         elif time > min(2 * costs.CALL + n_queries * self.route.cost, LEAST_THREAD_TIME):
             return None
-        if queries.dtype != X.dtype or not queries.flags.c_contiguous:  # which would compile apart
-            queries = np.ascontiguousarray(queries, np.float64)
+        if not (queries.dtype == X.dtype and queries.flags.c_contiguous and X.flags.c_contiguous):
+            queries = np.ascontiguousarray(queries, np.float64)  # each other form would compile apart
         found = np.empty((n_queries, k)), np.empty((n_queries, k), np.int64)
         return None if ranked_scan(X, queries, k, *found, scratch_for(X, k)) else found
 
