@@ -54,7 +54,9 @@ def test_small_tables(benchmark, name, scaled, contender):
     benchmark.group = f"neighbors: {name}, {'scaled' if scaled else 'raw'}"
     if contender == "floor":
         shape = len(queries), k
-        benchmark(lambda: ranked_scan(X, queries, k, np.empty(shape), np.empty(shape, int), scratch_for(X, k)))
+        benchmark(
+            lambda: ranked_scan(X, queries, k, np.empty(shape), np.empty(shape, int), scratch_for(X, k))
+        )
     else:
         indexer = FASTML.get(contender, pykdtree)
         benchmark(lambda: indexer(X, k)(queries))

@@ -72,11 +72,8 @@ class SingleSearches:
             search = idle.pop()
         except LookupError:
             n_rows, n_columns = self.route.X.shape
-            if (
-                X.shape != (1, n_columns)
-                or X.dtype not in PLAIN_DTYPES
-                or not 0 < k <= min(n_rows, MOST_KEPT_SORTED)
-            ):
+            is_one_row = X.shape == (1, n_columns) and X.dtype in PLAIN_DTYPES
+            if not (is_one_row and 0 < k <= min(n_rows, MOST_KEPT_SORTED)):
                 return None
             idle = self.idle.setdefault((X.shape, X.dtype, k), [])
             search = bind_search(self.metric, self._fastest_route, k)

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fastml.backends import memory
 from fastml.neighbors import KNeighborsRegressor, NearestNeighbors, index
+from fastml.neighbors.blocks import tapered
 from fastml.neighbors.scans import PlainScan
 from fastml.neighbors.tree import Tree
 from tests.neighbors.plain import assert_exact, assert_same_neighbors
@@ -105,11 +106,26 @@ def test_a_map_four_times_the_memory(parameters, d, form, rng, tmp_path, cap):
 
 
 def test_a_model_in_shards_is_an_ordinary_one(rng, monkeypatch):
-    X, y = rng.integers(0, 20, (2000, 2)).astype(float), rng.normal(size=2000)
+    X, y = rng.integers(0, 20, (6000, 2)).astype(float), rng.normal(size=6000)
     whole = KNeighborsRegressor("cv").fit(X, y)
-    monkeypatch.setattr(index, "_count_shards", lambda X, threads: len(X) // 300)
+    monkeypatch.setattr(index, "_count_shards", lambda X, threads: len(X) // 1000)
     model = KNeighborsRegressor("cv").fit(X, y)
     assert len(model.index_._shards.sizes) == 6
     assert_allclose(model.cv_results_["mean_test_score"], whole.cv_results_["mean_test_score"], rtol=1e-12)
     assert_same_neighbors(model.kneighbors(), whole.kneighbors())
     assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), whole.predict(X))
+
+
+def test_no_index_is_built_where_none_could_save_time(rng):
+    X = rng.normal(size=(100, 2000))
+    model = NearestNeighbors().fit(X)
+    assert_exact(model, X, X[:3] + 0.5, 5)
+    model.kneighbors(np.tile(X, (3, 1)))
+    assert model.index_.plan
+
+
+def test_joined_blocks_cover_the_queries_and_end_small():
+    blocks = tapered([slice(start, start + 3) for start in range(0, 300, 3)], share=0.1, most=4)
+    assert [query for block in blocks for query in range(300)[block]] == list(range(300))
+    assert blocks[0] == slice(0, 12)
+    assert blocks[-1] == slice(297, 300)

@@ -32,6 +32,8 @@ def test_answers_outlive_later_calls_of_any_k_dtype_or_layout(route, rng):
         ("haversine", 1e9, "too large for an angle"),
         ("hamming", np.inf, "infinity"),
         ("cosine", 1e150, "too large for the cosine"),
+        ("euclidean", np.nan, "NaN, in column 1"),
+        ("euclidean", -np.inf, "infinity"),
         ("euclidean", 1e200, "overflow float64"),
     ],
 )

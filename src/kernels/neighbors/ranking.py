@@ -56,10 +56,10 @@ class Buffers(NamedTuple):
     """Each line has a value for each query of the group."""
 
     keys: Array  # the run's least, ascending
-    places: Array  # two lines, for those of a tile's rows in their run
+    places: Array  # those of one tile's rows in their run, in two lines' room
     ceilings: Array  # one line: no row with a greater key can enter
     slack: Array  # one line: what rounding the query, and a row as long, may add to a distance
-    chosen: Array  # one line: the queries, or a row for each
+    members: Array  # one line: 0, 1, 2 and so on
     distances: Array  # (k + 1): the lists, with room for a newcomer
     rows: Array
     points: Array  # (columns): the queries
@@ -69,26 +69,42 @@ class Buffers(NamedTuple):
 
 
 def scratch_for(X: np.ndarray, k: int) -> np.ndarray:
-    """Enough for `Buffers`, with their padding."""
+    """Enough bytes for `Buffers`, with their padding."""
     n_rows, n_columns = X.shape
-    is_kept = n_rows <= RUN and n_rows * n_columns <= MOST_KEPT_CELLS
-    return np.empty(
-        GROUP * (12 * n_columns + 20 * k + 800) + 4 * n_columns * (is_kept * n_rows + TILE), np.uint8
-    )
+    is_kept = X.itemsize > 4 and n_rows <= RUN and n_rows * n_columns <= MOST_KEPT_CELLS
+    query_bytes = 12 * n_columns + 20 * k + 8 * STRETCH + 256
+    return np.empty(GROUP * query_bytes + 4 * n_columns * (is_kept * n_rows + TILE), np.uint8)
 
 
 def _carve(room: tuple) -> Buffers:
+    """From one array, since a small search would notice the time taken to make and pass several."""
     memory, n_columns, k = room
-    height, n_keys = (n_columns + LANES - 1) // LANES * LANES, (k + SPARE_KEYS + TILE - 1) // TILE * TILE
-    counts = n_keys, 2, 1, 1, 1, k + 1, k + 1, height, n_columns, STRETCH
-    buffers = []
-    for dtype, count in zip(map(np.dtype, "iiidqdqdfd"), counts, strict=True):
-        line = GROUP * dtype.itemsize
-        buffers.append(replace(memory, dtype=dtype, shape=(count, GROUP), strides=(line, dtype.itemsize)))
-        memory = memory[count * line :]
-    tile_bytes = 4 * TILE * n_columns
-    shape, strides = (memory.shape[0] // tile_bytes, n_columns, TILE), (tile_bytes, 4 * TILE, 4)
-    return Buffers(*buffers, replace(memory, dtype=np.dtype(np.float32), shape=shape, strides=strides))
+
+    def lines(count: Block | int, kind: type) -> Array:
+        nonlocal memory
+        size = np.dtype(kind).itemsize
+        buffer = replace(memory, dtype=np.dtype(kind), shape=(count, GROUP), strides=(GROUP * size, size))
+        memory = memory[count * GROUP * size :]
+        return buffer
+
+    return Buffers(
+        keys=lines((k + SPARE_KEYS + TILE - 1) // TILE * TILE, np.int32),
+        places=lines(2, np.int32),
+        ceilings=lines(1, np.int32),
+        slack=lines(1, np.float64),
+        members=lines(1, np.int64),
+        distances=lines(k + 1, np.float64),
+        rows=lines(k + 1, np.int64),
+        points=lines((n_columns + LANES - 1) // LANES * LANES, np.float64),
+        rounded=lines(n_columns, np.float32),
+        gathered=lines(STRETCH, np.float64),
+        tiles=replace(
+            memory,
+            dtype=np.dtype(np.float32),
+            shape=(memory.shape[0] // (4 * TILE * n_columns), n_columns, TILE),
+            strides=(4 * TILE * n_columns, 4 * TILE, 4),
+        ),
+    )
 
 
 def _line(buffer: Array, line: Block | int = 0) -> Block:
@@ -100,8 +116,8 @@ def _line(buffer: Array, line: Block | int = 0) -> Block:
 @formula
 def _open_group(room: tuple, queries: Array) -> None:
     own, like = _carve(room), zeros(np.float64, 1, GROUP // LANES)
-    store(own.chosen, (0, 0), columns(like))
-    gather(queries, own.chosen[0, : queries.shape[0]], own.points)
+    store(own.members, (0, 0), columns(like))
+    gather(queries, own.members[0, : queries.shape[0]], own.points)
 
     def round_column(column: Block, squares: Block) -> Block:
         values = _line(own.points, column)
@@ -161,9 +177,8 @@ def _rank(room: tuple, X: Array, start: Block, is_repeat: Block) -> None:
         row = minimum(start + first, X.shape[0] - TILE)  # a last tile goes back over rows already seen
         places = columns(zeros(np.int64, 1, TILE // LANES)) + (row - start)
         store(own.places, (0, 0), where(places < first, NO_KEY, places))
-        tile = _as_float32(
-            X[row : row + TILE], own.tiles[where(is_kept, first // TILE, 0)], is_kept & is_repeat
-        )
+        copy = own.tiles[where(is_kept, first // TILE, 0)]
+        tile = _as_float32(X[row : row + TILE], copy, is_kept & is_repeat)
         totals = multiply(zeros(np.float32, TILE), tile, own.rounded, 0, 0, _add_square, True, fetch_ahead)
         keys = [
             total & (NO_KEY + 1 - RUN) | own.places[0, r]
@@ -176,11 +191,9 @@ def _rank(room: tuple, X: Array, start: Block, is_repeat: Block) -> None:
 
 @formula
 def _any_hopeful(room: tuple, place: Block) -> Block:
-    own, like = _carve(room), zeros(np.int32)
-    is_hopeful = load(like, own.keys, (minimum(place, own.keys.shape[0] - 1), 0)) <= load(
-        like, own.ceilings, (0, 0)
-    )
-    return (place < own.keys.shape[0]) & any_true(is_hopeful)
+    own = _carve(room)
+    last = own.keys.shape[0] - 1
+    return (place <= last) & any_true(_line(own.keys, minimum(place, last)) <= _line(own.ceilings))
 
 
 @formula
@@ -202,7 +215,8 @@ def _measure(room: tuple, X: Array, start: Block, place: Block, end: Block) -> N
         return repeat(some.shape[1], add_column, sums)
 
     total = repeat((X.shape[1] + STRETCH - 1) // STRETCH, add_stretch, zeros(np.float64, 1, GROUP // LANES))
-    store(own.distances, (end, 0), where(is_hopeful, minimum(metric.finish(total), np.inf), np.inf))
+    distances = minimum(metric.finish(total), np.inf)  # NaN would not sort
+    store(own.distances, (end, 0), where(is_hopeful, distances, np.inf))
 
 
 @formula
@@ -219,6 +233,7 @@ def _exchange(room: tuple, place: Block) -> Block:
 
 @formula
 def _tighten(room: tuple) -> None:
+    """Lower the ceilings to the greatest key of a row as near as the k-th."""
     own, (_, n_columns, k) = _carve(room), room
     reach = _line(own.distances, k - 1) + _line(own.slack)
     total = reach * reach * (1 + (n_columns + 8) * ROUNDING) + LEAST_TOTAL
@@ -254,7 +269,10 @@ def _close_group(room: tuple, distances: Array, rows: Array) -> Block:
 def ranked_scan(
     X: np.ndarray, queries: np.ndarray, k: int, distances: np.ndarray, rows: np.ndarray, scratch: np.ndarray
 ) -> int:
-    """Write each query's k nearest rows, of at least k. Returns how many gave up, as any with a NaN does."""
+    """Write each query's k nearest rows. Returns how many gave up, as any that is not finite does.
+
+    X has at least k rows and a whole tile. `distances` and `rows` are (queries, k or more).
+    """
     room = scratch[-np.int64(scratch.ctypes.data) % CACHE_LINE_BYTES :], X.shape[1], k
     n_given_up = 0
     for first in range(0, len(queries), GROUP):
