@@ -58,8 +58,12 @@ def constant_columns(rows: AnyRows, glimpsed: Ranges) -> np.ndarray:
 
 
 def rounded_means(values: np.ndarray) -> np.ndarray:
-    """The columns' means in their own dtype, in which a kernel may subtract them. Of no rows, zeros."""
-    return (values.sum(axis=0, dtype=float) / max(1, len(values))).astype(values.dtype)
+    """The columns' means in their own dtype, in which a kernel may subtract them. Of no rows, zeros.
+
+    Whole numbers get a whole mean, which keeps their sums exact.
+    """
+    means = values.sum(axis=0, dtype=float) / max(1, len(values))
+    return np.where((values == np.rint(values)).all(axis=0), np.rint(means), means).astype(values.dtype)
 
 
 def usual_sizes(values: Any, otherwise: np.ndarray) -> np.ndarray:

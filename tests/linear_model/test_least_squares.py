@@ -18,7 +18,7 @@ from sklearn.exceptions import ConvergenceWarning
 from fastml import load, save
 from fastml.backends.background import interruptibly
 from fastml.linear_model import LinearRegression, LogisticRegression, Ridge
-from fastml.linear_model.least_squares import conjugate, dual, non_negative, refinement, routes
+from fastml.linear_model.least_squares import conjugate, dual, non_negative, refinement, routes, tall
 from tests.linear_model.plain import FORMS, NIST, dense, least_squares, nist, regression, theta_of, with_ones
 
 # Small, tall, with many columns, and wide: each is solved in its own way.
@@ -101,6 +101,31 @@ def test_celsius_beside_kelvin_and_a_full_one_hot_block(dtype, n, rng):
     assert_allclose(
         theta_of(model), least_squares(X, y), rtol=2e-5, atol=2e-5 if dtype is np.float32 else 1e-10
     )
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("flaw", [None, "slight departure", "close floats", "fractions"])
+def test_relations_among_whole_numbers_need_no_exact_pass(intercept, flaw, rng, monkeypatch):
+    n, (hour, minute) = 20_000, rng.integers(0, 24, (2, 20_000))
+    flags = [np.eye(k)[rng.integers(0, k, n)] for k in (3, 70)]
+    X = np.column_stack(
+        [rng.normal(size=(n, 2)), *flags, hour, minute, 100 * hour + minute, np.full(n, 2013)]
+    )
+    if flaw == "slight departure":  # the same sum, and the same sum of squares to rounding
+        X[np.flatnonzero(X[:, 2])[:2], 2] += [2.0**-30, -(2.0**-30)]
+    elif flaw:
+        X[:, 1] = X[:, 0] / 3 + (flaw == "close floats") * 1e-9 * X[:, 1]
+    y = X[:, :60] @ rng.normal(size=60) + rng.normal(size=n)
+    exact = LinearRegression(fit_intercept=intercept).partial_fit(X, y)
+    if not flaw:
+        monkeypatch.setattr(tall, "measure_exactly", None)
+    model = LinearRegression(fit_intercept=intercept).fit(X, y)
+    monkeypatch.undo()
+    assert model.summary().blanked == exact.summary().blanked
+    for _ in range(2):
+        assert model.rank_ == exact.rank_
+        assert relative_error(theta_of(model), theta_of(exact)) < 1e-9
+        model.partial_fit(X[:99], y[:99]), exact.partial_fit(X[:99], y[:99])
 
 
 MIXED_FRAMES = {

@@ -20,18 +20,11 @@ def collinear_terms(sums: Sums, solution: Solution) -> np.ndarray:
     return collinear
 
 
-def _regress(sums: Sums, n_terms: int, column: int, intercept: bool) -> Solution:
-    """One column of (1, X, Y) on the first few."""
-    chosen, rounding = np.append(np.arange(n_terms), column), sums.rounding if n_terms > 1 else 0
-    gram = np.ascontiguousarray(sums.gram[:, chosen][:, :, chosen])
-    return solve(Sums(gram, sums.shift[chosen], n_terms, sums.n_rows, rounding, intercept), 0)
-
-
 def has_constant(sums: Sums) -> bool:
     """Whether there is an intercept, or some columns stand in for one, as a full one-hot block does."""
     if sums.intercept:
         return True
-    ones = _regress(sums, sums.n_terms, 0, False)
+    ones = solve(sums.select(np.arange(1, sums.n_terms), np.array([0])), 0)
     slack = min(np.max(sums.rounding), NARROW_SUMS_ERROR) + SUMS_ERROR
     return bool(ones.residual_squares[0] <= slack * (abs(ones.theta[0]) @ sums.norms()[: sums.n_terms]) ** 2)
 
@@ -46,7 +39,7 @@ def summarise_least_squares(sums: Sums, target: int, names: list[str], level: fl
     explained = np.square(solution.triangle[1:, sums.n_terms + target]).sum()
     is_centred, n_slopes = has_constant(sums), solution.rank
     if is_centred and not sums.intercept:
-        spread = _regress(sums, 1, sums.n_terms + target, True).residual_squares[0]
+        spread = solve(sums.select(np.arange(0))._replace(intercept=True), 0).residual_squares[target]
         explained, n_slopes = max(spread - residual, 0), n_slopes - 1
 
     with np.errstate(all="ignore"):  # a perfect fit has no error, and a saturated one no freedom

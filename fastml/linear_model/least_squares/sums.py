@@ -25,6 +25,17 @@ class Sums(NamedTuple):
     def n_targets(self) -> int:
         return len(self.shift) - self.n_terms
 
+    def select(self, terms: np.ndarray, targets: np.ndarray | None = None) -> "Sums":
+        """The sums of fewer columns of X, and of all targets or these. Both are positions in (1, X, Y)."""
+        targets = np.arange(self.n_terms, len(self.shift)) if targets is None else targets
+        chosen = np.concatenate([[0], terms, targets])
+        return self._replace(
+            gram=self.gram.take(chosen, 1).take(chosen, 2),
+            shift=self.shift[chosen],
+            n_terms=1 + len(terms),
+            rounding=self.rounding[terms - 1] if np.ndim(self.rounding) else self.rounding,
+        )
+
     def norms(self) -> np.ndarray:
         return np.sqrt(self.gram[0].diagonal())
 

@@ -13,6 +13,7 @@ from fastml.linear_model.least_squares.normal_equations import (
 )
 from fastml.linear_model.least_squares.problem import Fit, Problem
 from fastml.linear_model.least_squares.sums import Sums, measure, measure_exactly
+from fastml.linear_model.least_squares.whole_numbers import solve_with_whole_relations
 
 SMALL_WORK = 2e7  # rows × columns², up to which exact sums take under a millisecond
 
@@ -29,6 +30,8 @@ def find_solutions(
         solutions = {alpha: solution for alpha in alphas if (solution := solve_quickly(sums, alpha))}
         if len(solutions) == len(alphas) and (0 not in alphas or keeps_residuals(sums, solutions[0])):
             return sums, solutions, 1
+        if alphas == {0} and not solutions and (solution := solve_with_whole_relations(rows, sums)):
+            return sums, {0: solution}, 2
     sums = measure_exactly(rows, intercept, penalty=min(alphas))
     return sums, {alpha: solve(sums, alpha) for alpha in alphas}, 1 + try_quickly
 
