@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from fastml.backends.chunked_rows import AnyFeatures, AnyRows, in_task
 from fastml.backends.rows import Rows
+from fastml.backends.threads import run_each
 from fastml.inputs import Features
 from fastml.kernels.vector import doubled
 from fastml.linear_model import blocks, grams
@@ -17,6 +19,7 @@ from fastml.linear_model.blocks import Gradient
 Result = TypeVar("Result")
 
 DEFAULT_MAX_ITER = 10_000  # for every solver that iterates
+LEAST_BANDED_SIZE = 900  # from which threads share one Gram matrix, since one each would crowd the cache
 SMALLEST_SQUARE = 1e-270  # whose rounding error can still be held
 
 
@@ -57,6 +60,11 @@ def gram_effort(features: AnyFeatures, n_targets: int = 0) -> float:
     return (per_product * size**2 + size / 4 + 2) / features.cells_per_row
 
 
+def own_threads(rows: AnyRows) -> int:
+    """For a solver's work between passes. A table in chunks leaves the cores to its workers."""
+    return rows.threads if isinstance(rows, Rows) else 1
+
+
 def over_chunks(
     rows: AnyRows, task: Callable[[Rows], Result], merge: Callable[[Result, Result], Result]
 ) -> Result:
@@ -91,18 +99,29 @@ def add_exactly(total: np.ndarray, part: np.ndarray) -> np.ndarray:
     return np.stack(doubled.add((total[0], total[1]), (part[0], part[1])))
 
 
+def _roots(weights: np.ndarray | None) -> np.ndarray | None:
+    return None if weights is None else np.sqrt(weights)[None]
+
+
 def gram(rows: Rows, shift: np.ndarray, dtype: Any = np.float64, exact: bool = False) -> np.ndarray:
     """The weighted Gram matrix of (1, X, Y) − shift, as a stack of matrices that add up to it."""
     n_columns, size = rows.features.n_columns, len(shift)
 
-    def run(X: Any, Y: np.ndarray | None, weights: np.ndarray | None) -> np.ndarray:
-        return grams.grams(X, Y, None if weights is None else np.sqrt(weights)[None], shift, dtype, exact)
+    effort = (1 + exact) * gram_effort(rows.features, size - n_columns - 1)
 
-    effort = gram_effort(rows.features, size - n_columns - 1)
-    if exact:
-        sums = rows.total(run, 2 * effort, add_exactly, result_cells=4 * size**2)
+    def run(X: Any, Y: np.ndarray | None, weights: np.ndarray | None) -> np.ndarray:
+        return grams.grams(X, Y, _roots(weights), shift, dtype, exact)
+
+    def run_in_bands(X: Any, Y: np.ndarray | None, weights: np.ndarray | None) -> None:
+        add_band = partial(grams.add_grams, X, Y, _roots(weights), shift, dtype, exact, sums)
+        run_each(add_band, grams.bands(size, rows.threads), rows.threads)
+
+    if size >= LEAST_BANDED_SIZE and not rows.features.is_sparse:
+        sums = grams.new_sums(1 + exact, size, dtype)
+        replace(rows, threads=1).each(run_in_bands, effort)
     else:
-        sums = rows.total(run, effort, operator.iadd, result_cells=size**2)
+        merge = add_exactly if exact else operator.iadd
+        sums = rows.total(run, effort, merge, result_cells=(4 if exact else 1) * size**2)
     return grams.unfold(sums, n_columns, size)
 
 

@@ -128,6 +128,15 @@ def test_relations_among_whole_numbers_need_no_exact_pass(intercept, flaw, rng, 
         model.partial_fit(X[:99], y[:99]), exact.partial_fit(X[:99], y[:99])
 
 
+def test_threads_share_an_elimination_and_change_no_bit(rng):
+    X, y = regression(rng, 700, 510)
+    X[:, 100] = X[:, 7] - X[:, 300]
+    alone, *shared = (LinearRegression(n_jobs=n_jobs).fit(X, y) for n_jobs in (1, 2, 3))
+    assert alone.rank_ == 509
+    assert_allclose(X.T @ (alone.predict(X) - y), 0, atol=1e-7)
+    assert all(np.array_equal(theta_of(alone), theta_of(model)) for model in shared)
+
+
 MIXED_FRAMES = {
     "pandas": lambda frame: frame,
     "nullable": lambda frame: frame.astype({"C": "Float32", "K": "float[pyarrow]"}),

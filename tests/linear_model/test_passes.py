@@ -105,6 +105,19 @@ def test_each_sum_of_a_gram_matrix_is_as_good_as_its_own_two_columns_allow(layou
     assert (abs(gram - expected) <= 8 * np.finfo(X.dtype).eps * np.outer(norms, norms)).all()
 
 
+@pytest.mark.parametrize("layout", ["C", pytest.param("Fortran", marks=pytest.mark.every_width), "C float32"])
+@pytest.mark.parametrize("exact", [False, True])
+def test_threads_share_a_large_gram_matrix_and_change_no_bit(layout, exact, rng):
+    X, Y, weights = LAYOUTS[layout](rng.normal(size=(150, 903))), rng.normal(size=(150, 2)), rng.random(150)
+    alone, *shared = (
+        passes.gram(Rows(read_features(X), (Y, weights), threads), np.zeros(906), exact=exact)
+        for threads in (1, 2, 7)
+    )
+    A = np.hstack([with_ones(X), Y])
+    assert_allclose(alone[0], A.T * weights @ A, atol=1e-12)
+    assert all(np.array_equal(alone, gram) for gram in shared)
+
+
 @every_layout
 def test_exact_gram_has_28_digits(layout, rng):
     X = LAYOUTS[layout](np.column_stack([rng.normal(size=(150, 2)) * [1e-9, 1e9], np.full(150, 0.1)]))

@@ -1,20 +1,25 @@
 """Least squares from a Gram matrix: quickly where that is safe, and to about 30 digits where it is not."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
 from fastml.backends.blas import one_blas_thread
-from fastml.kernels.linear.elimination import eliminate
+from fastml.backends.threads import run_each
+from fastml.kernels.linear.elimination import Elimination, eliminate
+from fastml.kernels.team import new_team
+from fastml.kernels.tile import round_up
 from fastml.kernels.vector import doubled
-from fastml.linear_model.blocks import new_panel
+from fastml.linear_model.blocks import LANES, buffer, new_panel
 from fastml.linear_model.least_squares.cholesky import MOST_AMPLIFICATION, factor
 from fastml.linear_model.least_squares.sums import Sums, widen
 
 LEAST_RESIDUAL = 1e-11  # of a target's sum of squares
 SMALL_SIZE = 128  # up to this many columns, exact elimination takes under a millisecond
 CELLS_ELIMINATED_AT_ONCE = 1 << 26
+ROWS_A_THREAD = 250
 
 
 class Solution(NamedTuple):
@@ -34,9 +39,9 @@ def diagonals(matrices: np.ndarray) -> np.ndarray:
     return np.einsum("...ii->...i", matrices)
 
 
-def solve(sums: Sums, alpha: float) -> Solution:
+def solve(sums: Sums, alpha: float, threads: int = 1) -> Solution:
     quick = solve_quickly(sums, alpha) if sums.n_terms > SMALL_SIZE else None
-    return quick if quick and keeps_residuals(sums, quick) else solve_exactly(sums, alpha)
+    return quick if quick and keeps_residuals(sums, quick) else solve_exactly(sums, alpha, threads)
 
 
 def keeps_residuals(sums: Sums, quick: Solution) -> bool:
@@ -74,20 +79,24 @@ def solve_quickly(sums: Sums, alpha: float) -> Solution | None:
     return Solution(theta, triangle, residual_squares.clip(0), np.empty((0, size)))
 
 
-def triangularise(stack: np.ndarray, shift: np.ndarray, noise: np.ndarray, n_pivots: int) -> np.ndarray:
+def triangularise(
+    stack: np.ndarray, shift: np.ndarray, noise: np.ndarray, n_pivots: int, threads: int = 1
+) -> np.ndarray:
     """Run `eliminate` on the stack, in slices short enough for Ctrl-C. Returns the Cholesky factor's rows."""
-    size, work = len(shift), stack
-    triangle, step = np.zeros((n_pivots, size)), max(1, CELLS_ELIMINATED_AT_ONCE // size**2)
+    size, sums = len(shift), stack
     if size > SMALL_SIZE:  # then it pays to start each row on a cache line
-        work = new_panel(2 * size, size).reshape(2, size, -1)[:, :, :size]
-        work[:] = stack
+        sums = new_panel(2 * size, size).reshape(2, size, -1)[:, :, :size]
+        sums[:] = stack
+    work = Elimination(sums, shift, noise, np.zeros((n_pivots, size)), buffer((2, round_up(size, LANES))))
+    step, threads = max(1, CELLS_ELIMINATED_AT_ONCE // size**2), min(threads, 1 + size // ROWS_A_THREAD)
     for start in range(0, n_pivots, step):
-        eliminate(work, shift, noise, start, min(start + step, n_pivots), triangle)
-    stack[:] = work
-    return triangle
+        join = partial(eliminate, work, start, min(start + step, n_pivots), new_team(threads + 1))
+        run_each(join, range(threads), threads)
+    stack[:] = sums
+    return work.triangle
 
 
-def solve_exactly(sums: Sums, alpha: float) -> Solution:
+def solve_exactly(sums: Sums, alpha: float, threads: int = 1) -> Solution:
     """By elimination in doubled precision. Of several solutions, the one with the shortest coefficients."""
     size, noise, work = sums.n_terms, sums.noise(), widen(sums.gram)
     if alpha:
@@ -95,7 +104,7 @@ def solve_exactly(sums: Sums, alpha: float) -> Solution:
         diagonal[:] = doubled.add((diagonal[0], diagonal[1]), (alpha, 0.0))
     if not sums.intercept:
         work[:, 0, 0] = 0
-    triangle = triangularise(work, sums.shift, noise, size)
+    triangle = triangularise(work, sums.shift, noise, size, threads)
 
     theta, residual_squares = work[0, :size, size:].T.copy(), np.maximum(work[0].diagonal()[size:], 0)
     if triangle.diagonal()[1:].all():

@@ -14,6 +14,7 @@ from fastml.linear_model.least_squares.normal_equations import (
 from fastml.linear_model.least_squares.problem import Fit, Problem
 from fastml.linear_model.least_squares.sums import Sums, measure, measure_exactly
 from fastml.linear_model.least_squares.whole_numbers import solve_with_whole_relations
+from fastml.linear_model.passes import own_threads
 
 SMALL_WORK = 2e7  # rows × columns², up to which exact sums take under a millisecond
 
@@ -33,7 +34,7 @@ def find_solutions(
         if alphas == {0} and not solutions and (solution := solve_with_whole_relations(rows, sums)):
             return sums, {0: solution}, 2
     sums = measure_exactly(rows, intercept, penalty=min(alphas))
-    return sums, {alpha: solve(sums, alpha) for alpha in alphas}, 1 + try_quickly
+    return sums, {alpha: solve(sums, alpha, own_threads(rows)) for alpha in alphas}, 1 + try_quickly
 
 
 def fit_tall(rows: AnyRows, problem: Problem) -> Fit:
@@ -45,7 +46,8 @@ def fit_chunk(rows: AnyRows, problem: Problem, earlier: Sums | None) -> Fit | No
     sums = measure_exactly(rows, problem.intercept, earlier, problem.alphas.min())
     if not sums.n_rows:
         return None
-    return _assemble(problem, sums, {alpha: solve(sums, alpha) for alpha in set(problem.alphas.tolist())}, 1)
+    solutions = {alpha: solve(sums, alpha, own_threads(rows)) for alpha in set(problem.alphas.tolist())}
+    return _assemble(problem, sums, solutions, 1)
 
 
 def _assemble(problem: Problem, sums: Sums, solutions: dict[float, Solution], n_passes: int) -> Fit:

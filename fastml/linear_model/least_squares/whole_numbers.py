@@ -26,7 +26,7 @@ def solve_with_whole_relations(rows: AnyRows, sums: Sums) -> Solution | None:
     is_whole &= gram.diagonal()[terms] < MOST_EXACT_SUM
     if not (is_whole[0] and is_whole[1:].any()):
         return None
-    solution = solve_exactly(sums, 0)
+    solution = solve_exactly(sums, 0, passes.own_threads(rows))
     if not len(solution.null_space) or solution.null_space[:, ~is_whole].any():
         return None
     kept = sums.select(1 + np.flatnonzero(solution.triangle.diagonal()[1:]))
@@ -41,4 +41,4 @@ def _vanish(rows: AnyRows, sums: Sums, relations: np.ndarray) -> bool:
     sizes = abs(relations) @ norms
     shares = (1 + np.arange(len(relations)) * GOLDEN_RATIO % 1) / np.where(sizes > 0, sizes, 1)
     loss = passes.squared_gradient(rows, (shares @ relations)[None], [None]).loss
-    return 2 * loss <= len(relations) * EXACT_SUMS_NOISE**2
+    return bool(2 * loss <= len(relations) * EXACT_SUMS_NOISE**2)

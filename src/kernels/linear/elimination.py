@@ -1,19 +1,25 @@
 """Gauss-Jordan elimination on a Gram matrix held to about 32 digits."""
 
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml.kernels.compiling import kernel
+from fastml.kernels.team import claim_share, finish_share, wait_for_phase
 from fastml.kernels.vector import (
     Array,
     Block,
+    branch,
+    fma,
     formula,
     load,
     load_clipped,
     maximum,
     minimum,
+    repeat,
     span,
+    sqrt,
     store,
     store_clipped,
     when,
@@ -23,35 +29,81 @@ from fastml.kernels.vector import (
 from fastml.kernels.vector.doubled import Doubled, add, exact_sum, negated, reciprocal, times
 
 
-@formula
-def _update_row(sums: Array, row: Block, first: Block, factor: Doubled, source: Block, keep: bool) -> None:
-    """From column `first` on, row = factor·source, plus what it held if `keep`."""
-    vector, size = zeros(np.float64), sums.shape[2]
+class Elimination(NamedTuple):
+    sums: Any  # (2, size, size)
+    shift: Any
+    noise: Any
+    triangle: Any
+    pivot_row: Any  # (2, size): scratch for that row as it was
 
-    def update(at: Block, part: Array, read: Callable, write: Callable) -> None:
-        def cells(line: Block) -> Doubled:
-            return read(vector, part[0, line], at), read(vector, part[1, line], at)
+
+@formula
+def _update_row(row: Array, first: Block, factor: Doubled, source: Array, keep: bool) -> None:
+    """From column `first` on, row = factor·source, plus what it held if `keep`. Both have two lines."""
+    vector, size = zeros(np.float64), row.shape[1]
+
+    def update(at: Block, stop: Block, read: Callable, write: Callable) -> None:
+        def cells(lines: Array) -> Doubled:
+            return read(vector, lines[0, :stop], at), read(vector, lines[1, :stop], at)
 
         product = times(cells(source), factor)
         high, low = add(cells(row), product) if keep else exact_sum(*product)
-        write(part[0, row], at, high)
-        write(part[1, row], at, low)
+        write(row[0, :stop], at, high)
+        write(row[1, :stop], at, low)
 
     # Between its ragged ends, the row goes in vectors that straddle no cache lines.
     head_end = minimum((first + vector.lanes - 1) & -vector.lanes, size)
     tail = maximum(size & -vector.lanes, head_end)
     for at in span(head_end, tail, vector.lanes):
-        update(at, sums, load, store)
+        update(at, size, load, store)
     for end in span(0, 2):
         at, stop = where(end == 0, first, tail), where(end == 0, head_end, size)
         with when(at < stop):
-            update(at, sums[:, :, :stop], load_clipped, store_clipped)
+            update(at, stop, load_clipped, store_clipped)
+
+
+def _cell(lines: Array, column: Block) -> Doubled:
+    return lines[0, column], lines[1, column]
+
+
+@formula
+def _divide_pivot_row(work: Elimination, pivot: Block) -> None:
+    sums, shift, noise, triangle, before = work
+    row, size = sums[:, pivot], sums.shape[1]
+    explicable = repeat(pivot, lambda r, so_far: fma(abs(sums[0, r, pivot]), noise[r], so_far), noise[pivot])
+
+    def divide() -> None:
+        for column in span(pivot, size):
+            before[0, column], before[1, column] = _cell(row, column)
+        _update_row(row, pivot + 1, reciprocal(_cell(row, pivot)), row, False)
+        with when(pivot == 0):
+            for column in span(1, size):
+                row[0, column], row[1, column] = add(_cell(row, column), (shift[column], 0.0))
+        triangle[pivot, pivot] = root = sqrt(row[0, pivot])
+        for column in span(pivot + 1, size):
+            triangle[pivot, column] = row[0, column] * root
+
+    def clear() -> None:
+        for column in span(pivot, size):
+            row[0, column] = row[1, column] = 0
+
+    branch(row[0, pivot] > explicable * explicable, divide, clear)
+
+
+@formula
+def _clear_pivot_column(work: Elimination, pivot: Block, share: Block, n_shares: Block) -> None:
+    """Subtracts the pivot's row from one share of the others."""
+    sums, inverse = work.sums, reciprocal(_cell(work.pivot_row, pivot))
+    for row in span(share, sums.shape[1], n_shares):
+        lines = sums[:, row]
+        with when(row < pivot):
+            _update_row(lines, pivot + 1, negated(_cell(lines, pivot)), sums[:, pivot], True)
+        with when(row > pivot):
+            _update_row(lines, row, negated(times(_cell(work.pivot_row, row), inverse)), work.pivot_row, True)
 
 
 @kernel
-def eliminate(
-    sums: np.ndarray, shift: np.ndarray, noise: np.ndarray, start: int, stop: int, triangle: np.ndarray
-) -> None:
+def eliminate(work: Elimination, start: int, stop: int, team: np.ndarray, member: int) -> None:
     """Regress all later columns on each of the columns `start` to `stop`, in turn.
 
     Afterwards column k of the upper triangle sums[0] + sums[1] holds, above the diagonal, that column's
@@ -60,28 +112,20 @@ def eliminate(
 
     A column whose residual is within the `noise` of the columns that explain it is passed over, and
     its rows of both matrices are zero.
+
+    Each thread calls this. `team` has a share for each, and a last one for the pivot's own row.
     """
-    size = sums.shape[1]
-    for pivot in range(start, stop):
-        explicable = noise[pivot]
-        for row in range(pivot):
-            explicable += abs(sums[0, row, pivot]) * noise[row]
-        if not sums[0, pivot, pivot] > explicable * explicable:
-            _update_row(sums, pivot, pivot, (0.0, 0.0), pivot, False)
-            continue
-
-        inverse = reciprocal((sums[0, pivot, pivot], sums[1, pivot, pivot]))
-        for row in range(pivot + 1, size):
-            factor = times((sums[0, pivot, row], sums[1, pivot, row]), inverse)
-            _update_row(sums, row, row, negated(factor), pivot, True)
-        _update_row(sums, pivot, pivot + 1, inverse, pivot, False)
-        if pivot == 0:
-            for column in range(1, size):
-                mean = add((sums[0, 0, column], sums[1, 0, column]), (shift[column], 0.0))
-                sums[0, 0, column], sums[1, 0, column] = mean
-        for row in range(pivot):
-            _update_row(sums, row, pivot + 1, (-sums[0, row, pivot], -sums[1, row, pivot]), pivot, True)
-
-        triangle[pivot, pivot] = root = np.sqrt(sums[0, pivot, pivot])
-        for column in range(pivot + 1, size):
-            triangle[pivot, column] = sums[0, pivot, column] * root
+    n_shares = len(team) - 1
+    for phase in range(stop - start):
+        pivot = start + phase
+        if claim_share(team, n_shares, phase):
+            _divide_pivot_row(work, pivot)
+            finish_share(team, n_shares, phase)
+        wait_for_phase(team[n_shares:], phase)
+        for turn in range(n_shares):
+            share = (member + turn) % n_shares
+            if claim_share(team, share, phase):
+                if work.triangle[pivot, pivot] != 0:
+                    _clear_pivot_column(work, pivot, share, n_shares)
+                finish_share(team, share, phase)
+        wait_for_phase(team, phase)

@@ -26,6 +26,7 @@ from fastml.kernels.vector import (
     load_clipped,
     load_column,
     load_row,
+    maximum,
     minimum,
     repeat,
     span,
@@ -49,6 +50,8 @@ class Workspace(NamedTuple):
     panel: Any  # a few rows of A, padded to whole vectors
     factors: Any  # the roots of the rows being packed
     notes: Any  # two rows as wide as a panel, for figures on each of its columns
+    first_row: Any  # the band of the matrix to sum: from a multiple of `TILE_ROWS`
+    stop_row: Any
 
 
 def _read_square(rows: Array, space: Workspace, row: Block, column: Block) -> Block:
@@ -84,7 +87,7 @@ def _panels(
             cells, shift = panel[:, n_columns + 1 + target], space.target_shift[target]
             for row in span(0, count):
                 cells[row] = Y[start + row, target] - shift
-        for column in span(0, n_columns + 1 + Y.shape[1], vector.lanes):
+        for column in span(0, space.stop_row, vector.lanes):
             read = partial(_read_square, X[start : start + count], space, column=column)
             if balanced:
                 paired.write_balanced(read, panel[:count, column:], space.notes[:, column:])
@@ -95,19 +98,18 @@ def _panels(
 
 
 def _each_tile(
-    X: Array,
-    following: Block,
-    depth: Block,
-    size: Block,
-    strip: int,
-    n_steps: Block,
-    add_tile: Callable[..., None],
+    X: Array, following: Block, space: Workspace, strip: int, rows_a_step: int, add_tile: Callable[..., None]
 ) -> None:
-    """Calls `add_tile(row, column, meanwhile)` down each strip of the triangle. A tile takes `n_steps`."""
-    n_strips, n_down = (size + strip - 1) // strip, (size + TILE_ROWS - 1) // TILE_ROWS
+    """Calls `add_tile(row, column, meanwhile)` down each strip of the band, from the diagonal on."""
+    size, depth = space.stop_row, space.panel.shape[0]
+    n_strips, n_down, n_steps = (
+        (size + strip - 1) // strip,
+        (size + TILE_ROWS - 1) // TILE_ROWS,
+        depth // rows_a_step,
+    )
 
     def first_tile(across: Block) -> Block:
-        return across * strip // TILE_ROWS
+        return maximum(across * strip, space.first_row) // TILE_ROWS
 
     n_tiles = repeat(n_strips, lambda across, count: count + n_down - first_tile(across), 0 * size)
     ask = prefetch_evenly(X, following, depth, n_tiles * n_steps)
@@ -154,11 +156,9 @@ def _add_tile(
 
 @formula
 def _add_gram(X: Array, Y: Array, roots: Array, space: Workspace, gram: Array) -> None:
-    size, strip = X.shape[1] + 1 + Y.shape[1], width(zero_tile(space.panel, STRIP_VECTORS))
+    strip = width(zero_tile(space.panel, STRIP_VECTORS))
     for panel, following in _panels(X, Y, roots, space, paired.PAYS):
-        add_tile = partial(_add_tile, panel, space.notes, gram)
-        depth = space.panel.shape[0]
-        _each_tile(X, following, depth, size, strip, depth // (1 + paired.PAYS), add_tile)
+        _each_tile(X, following, space, strip, 1 + paired.PAYS, partial(_add_tile, panel, space.notes, gram))
 
 
 @kernel
@@ -211,12 +211,11 @@ def _add_exact_tile(
 
 @formula
 def _add_exact_gram(X: Array, Y: Array, roots: Array, space: Workspace, sums: Array) -> None:
-    size, norms = X.shape[1] + 1 + Y.shape[1], space.notes[0]
+    norms, lanes = space.notes[0], zeros(space.panel).lanes
     for panel, following in _panels(X, Y, roots, space):
-        for column in span(0, panel.shape[1], width(zeros(panel))):
+        for column in span(0, panel.shape[1], lanes):
             store(norms, column, _column_norms(panel, column))
-        depth, add_tile = space.panel.shape[0], partial(_add_exact_tile, panel, norms, sums)
-        _each_tile(X, following, depth, size, zeros(panel).lanes, depth, add_tile)
+        _each_tile(X, following, space, lanes, 1, partial(_add_exact_tile, panel, norms, sums))
 
 
 @kernel
