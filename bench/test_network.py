@@ -68,6 +68,18 @@ def test_predict_proba(benchmark, contender, n_rows, form):
     np.testing.assert_allclose(benchmark(model.predict_proba, form(X[:n_rows])), expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("contender", [*LIBRARIES, "reading the weights"])
+def test_one_wide_row(benchmark, contender):
+    """The weights outgrow a core's own cache, so the time to read them once is the floor."""
+    benchmark.group = "network: predict, 1 x 2000"
+    X, y = blobs(100, 2000, np.float64)
+    model = classifier(contender if contender in LIBRARIES else "fastml", max_iter=1).fit(X, y)
+    if contender in LIBRARIES:
+        assert benchmark(model.predict, X[:1]) == model.predict(X)[0]
+    else:
+        assert benchmark(model.coefs_[0].max) > 0
+
+
 @pytest.mark.parametrize("n_jobs", [1, 2])
 @pytest.mark.parametrize("width", [7, 33, 64, 150, 1024])
 def test_arithmetic_rate(benchmark, width, n_jobs):

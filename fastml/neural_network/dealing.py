@@ -42,11 +42,12 @@ class Dealer:
         self.runs = Runs.cut(n_rows, window_rows, LEAST_RUNS, n_outputs)
 
         # For each process, the chunks of each pile. It has several piles if its chunks outgrow its memory.
-        self.piles: list[list[np.ndarray]] = []
+        self.piles: list[list[list[int]]] = []
         pile_rows = self.site.room() / (ROOM_PER_CELL * (course.cells_per_row + 1))
         for positions, _ in self.site.places(self.chunks.held):
-            piles = np.cumsum([course.lengths[position] for position in positions]) // max(1, pile_rows)
-            self.piles.append(np.split(positions, 1 + np.flatnonzero(np.diff(piles))))
+            numbers = np.cumsum([course.lengths[position] for position in positions]) // max(1, pile_rows)
+            starts = 1 + np.flatnonzero(np.diff(numbers))
+            self.piles.append([pile.tolist() for pile in np.split(positions, starts)])
 
     def __len__(self) -> int:
         return self.runs.n_windows
@@ -67,19 +68,13 @@ class Dealer:
             yield from self._deal(InMemory(threads), windows[first : first + threads])
 
     def _deal(self, site: Site, windows: Sequence[int]) -> list[Held]:
-        dealt = []
+        dealt, deal_hand = [], partial(_hand, self.runs, self.seed)
         for piles in self.piles:
             hands: list[Held] = []
             for positions in piles:
-                chunks, ranges = (
-                    self.chunks.pick(positions.tolist()).held,
-                    [self.ranges[n] for n in positions],
-                )
-                (pile,) = site.map(partial(_pile, ranges), [(*chunks, *hands)])
-                hands = site.map(
-                    partial(_hand, self.runs, self.seed), [(pile, n, chunks[0]) for n in windows]
-                )
-                dealt.append(hands)
+                chunks = self.chunks.pick(positions).held
+                (pile,) = site.map(partial(_pile, [self.ranges[n] for n in positions]), [(*chunks, *hands)])
+                dealt.append(hands := site.map(deal_hand, [(pile, window, chunks[0]) for window in windows]))
         return site.map(_window, [*zip(*dealt, strict=True)])
 
 

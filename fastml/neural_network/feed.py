@@ -54,7 +54,7 @@ class Feed:
             weights = row_by_row(
                 lambda some: np.maximum(given[some] / weight_unit, least).astype(dtype), len(given)
             )
-        window_rows = min(WINDOW_ROWS, WINDOW_CELLS / features.cells_per_row)
+        window_rows = min(max(WINDOW_CELLS / features.cells_per_row, LEAST_RUNS), WINDOW_ROWS)
         self.runs = runs = Runs.cut(features.n_rows, window_rows, LEAST_RUNS, n_outputs)
         is_in_place = features.is_sparse or _is_readable(features.values, dtype)
         self.is_staged = runs.n_windows > 1 and not is_in_place

@@ -83,7 +83,7 @@ def minimize_loss(trainer: Trainer, settings: Any) -> Outcome:
     """Leaves the best weights in the trainer, whose batch must be all the rows."""
     layout = trainer.layout
     ones = layout.unpack(np.ones(layout.n_cells, layout.dtype))
-    real = np.flatnonzero(layout.pack(ones) > 0)  # not padding
+    real = np.flatnonzero(layout.pack(ones, layout.blank([])) > 0)  # not padding
 
     def move_to(weights: np.ndarray) -> None:
         trainer.network.weights.fill(0)

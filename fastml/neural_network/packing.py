@@ -73,12 +73,14 @@ class Layout:
         """Multiplications in one row's forward pass."""
         return cells_per_row * self.layers[0].padded_outputs + self.later_products
 
-    def blanks(self, count: int) -> list[np.ndarray]:
-        """Arrays laid out like the weights, not cleared."""
-        return [aligned_buffers(self.dtype, (1, self.n_cells))[0][0] for _ in range(count)]
+    def blank(self, spare: list[np.ndarray]) -> np.ndarray:
+        """An array laid out like the weights, not cleared: a spare one, if there is any."""
+        try:
+            return spare.pop()
+        except IndexError:
+            return aligned_buffers(self.dtype, (1, self.n_cells))[0][0]
 
-    def pack(self, weights: Weights, packed: np.ndarray | None = None) -> np.ndarray:
-        packed = self.blanks(1)[0] if packed is None else packed
+    def pack(self, weights: Weights, packed: np.ndarray) -> np.ndarray:
         for number, arrays in enumerate(zip(*weights, strict=True)):
             coefs, biases = (np.ascontiguousarray(array, self.dtype) for array in arrays)
             copy_layer(self.table, number, packed, coefs, biases, True)
@@ -103,10 +105,17 @@ layout_for = lru_cache(maxsize=16)(Layout)
 
 
 class PackedMoments(Sequence[Weights]):
-    """Moments as a fit left them, for the next to copy. They are unpacked to be read or pickled."""
+    """Moments as a fit left them, for the next to copy. They are unpacked to be read or pickled.
 
-    def __init__(self, layout: Layout, arrays: Sequence[np.ndarray]) -> None:
-        self.layout, self.arrays = layout, arrays
+    The next call takes its arrays from `spare`, since fresh memory would cost more than one batch does.
+    """
+
+    def __init__(self, layout: Layout, arrays: Sequence[np.ndarray], spare: list[np.ndarray]) -> None:
+        self.layout, self.arrays, self.spare = layout, arrays, spare
+
+    def __del__(self) -> None:
+        """No model holds these moments now."""
+        self.spare += self.arrays
 
     def __len__(self) -> int:
         return len(self.arrays)
@@ -116,13 +125,3 @@ class PackedMoments(Sequence[Weights]):
 
     def __reduce__(self) -> tuple:
         return list, ([*self],)
-
-
-def pack_moment(layout: Layout, moments: Sequence[Weights], position: int, packed: np.ndarray) -> None:
-    """Zeros, if there is no such moment."""
-    if position >= len(moments):
-        packed.fill(0)
-    elif isinstance(moments, PackedMoments) and moments.layout is layout:
-        packed[:] = moments.arrays[position]
-    else:
-        layout.pack(moments[position], packed)

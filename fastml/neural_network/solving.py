@@ -66,7 +66,7 @@ class Job:
 
         descent = Descent(settings, trainer, self.progress, validate)
         descent.run(n_epochs)
-        weights, progress = descent.result()
+        weights, progress = descent.result(will_go_on=self.is_partial)
         self._require_finite(progress.losses[-1], weights)
         if self._has_run_away(weights):
             raise ValueError(DIVERGED.format(sign="huge weights that fit no better than the mean"))

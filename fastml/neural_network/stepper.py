@@ -24,13 +24,14 @@ from fastml.kernels.team import new_team
 from fastml.kernels.tile import aligned_zeros, lane_count
 from fastml.neural_network.feed import Feed
 from fastml.neural_network.lessons import Lesson
-from fastml.neural_network.packing import Layout, Model, PackedMoments, Weights, layout_for, pack_moment
+from fastml.neural_network.packing import Layout, Model, PackedMoments, Weights, layout_for
 from fastml.neural_network.request import require_bfloat16
 
 # Work is counted in a forward pass's multiplications. A core trains on about 25 a nanosecond.
 STEP_WORK_PER_WEIGHT = 20
 CALL_WORK = 4_000_000_000
-TRIAL_WORK = 40_000_000  # enough to time; an epoch of less would not repay the waking of threads
+TRIAL_WORK = 40_000_000  # enough to time
+WAKING_WORK = 5_000_000  # an epoch too short to time repays the waking of threads if its slices are this long
 # A thread's part of a slice: the least that can pay, what usually pays, and what always does.
 LEAST_SHARE_WORK, USUAL_SHARE_WORK, AMPLE_SHARE_WORK = 100_000, 600_000, 10_000_000
 CELLS_WORTH_THREADS = 1 << 17  # of the weights, to copy them side by side with their moments
@@ -94,17 +95,26 @@ class Stepper:
         row_work += STEP_WORK_PER_WEIGHT * self.network.weights.size / self.batch_size
         slice_work = row_work * slice_rows
         self.call_slices = max(1, int(CALL_WORK / slice_work))
-        sizes = _team_sizes(slice_work, threads if row_work * regime.n_rows > TRIAL_WORK else 1)
+        may_gain = row_work * regime.n_rows > TRIAL_WORK or slice_work > WAKING_WORK
+        sizes = _team_sizes(slice_work, threads if may_gain else 1)
         first = max(0, bisect_right(sizes, slice_work / USUAL_SHARE_WORK) - 1)
         self.pacer = Pacer(sizes, first, trial_steps=max(4, int(TRIAL_WORK / slice_work)))
         self.work = work = _workspace(layout, slice_rows, sizes[-1], regime.in_bfloat16)
         self.crews = {n: (work._replace(weight_bounds=_weight_bounds(layout, n)), new_team(n)) for n in sizes}
 
     def restore(self, state: State) -> None:
-        layout, model = self.layout, state.model
-        weights, self.pending, *moments = layout.blanks(4)  # a pool thread would take fresh pages
+        layout, model, old = self.layout, state.model, state.moments
+        packed = old if isinstance(old, PackedMoments) and old.layout is layout else None
+        self.spare = packed.spare if packed else []
+        weights, self.pending, *moments = (layout.blank(self.spare) for _ in range(2 + len(old)))
         copies: list[Callable] = [partial(layout.pack, model.weights, weights)]
-        copies += [partial(pack_moment, layout, state.moments, *each) for each in enumerate(moments)]
+        for n, moment in enumerate(moments):
+            copies.append(
+                partial(np.copyto, moment, packed.arrays[n])
+                if packed
+                else partial(layout.pack, old[n], moment)
+            )
+        moments += [aligned_zeros((layout.n_cells,), layout.dtype) for _ in range(2 - len(old))]
         run_each(call, copies, self.threads if layout.n_cells > CELLS_WORTH_THREADS else 1)
         self.network = Network(layout.table, weights, ACTIVATIONS[model.activation], LINKS[model.link])
         self.model, self.moments, self.tally = model, Moments(*moments), replace(state.tally)
@@ -115,7 +125,7 @@ class Stepper:
         """Its moments are those that further steps would change."""
         pending = self.layout.unpack(self.pending) if self.tally.open_weight else None
         model = self.model._replace(weights=self.weights())
-        return State(model, PackedMoments(self.layout, self.moments), pending, replace(self.tally))
+        return State(model, PackedMoments(self.layout, self.moments, []), pending, replace(self.tally))
 
     def feed_of(self, lesson: Lesson) -> Feed:
         return Feed(lesson, self.regime.weight_unit, self.layout.sizes[-1], self.threads)
@@ -162,6 +172,11 @@ class Stepper:
             start, n_slices = run_each(join, range(size), size)[0]
             self.pacer.record(n_slices, time.perf_counter() - began)
         return _drain(self.work.losses)
+
+    def retire(self, n_moments: int, will_go_on: bool) -> PackedMoments:
+        """Hand over the moments and, if another call is likely, the other arrays for it to reuse."""
+        self.spare += [self.network.weights, self.pending]
+        return PackedMoments(self.layout, self.moments[:n_moments], self.spare if will_go_on else [])
 
     def weights(self) -> Weights:
         return self.layout.unpack(self.network.weights)

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastml.kernels.network.activations import Dropout
 from fastml.kernels.network.optimizers import Optimizer
-from fastml.neural_network.packing import PackedMoments, Weights
+from fastml.neural_network.packing import Weights
 from fastml.neural_network.stepper import Lap
 from fastml.neural_network.trainer import Trainer
 from fastml.progress import loss_bar
@@ -78,10 +78,10 @@ class Descent:
                     progress.has_converged = True
                     return
 
-    def result(self) -> tuple[Weights, Progress]:
-        kept = self.trainer.moments[: count_moments(self.settings.solver)]
-        self.progress.moments = PackedMoments(self.trainer.layout, kept)
-        return self.best_weights or self.trainer.weights(), self.progress
+    def result(self, will_go_on: bool) -> tuple[Weights, Progress]:
+        weights = self.best_weights or self.trainer.weights()
+        self.progress.moments = self.trainer.retire(count_moments(self.settings.solver), will_go_on)
+        return weights, self.progress
 
     def _run_epoch(self) -> float:
         settings, progress, trainer = self.settings, self.progress, self.trainer

@@ -1,5 +1,6 @@
 """Repeatability, resuming, validation and the options beyond scikit-learn's."""
 
+import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -103,6 +104,17 @@ def test_resumes_from_a_pickle_bit_for_bit(settings):
     part = pickle.loads(pickle.dumps(part)).partial_fit(X, y)
     assert_array_equal(flat(part), flat(whole))
     assert part.loss_curve_ == whole.loss_curve_
+
+
+def test_partial_fits_spare_the_state_of_a_shallow_copy_and_of_a_failed_call():
+    X, y = problem("number")
+    model = MLPRegressor(random_state=0).partial_fit(X, y).partial_fit(X, y).partial_fit(X, y)
+    twin, expected = copy.copy(model), flat(copy.deepcopy(model).partial_fit(X, y))
+    for _ in range(3):
+        model.partial_fit(X, -y)
+        with pytest.raises(ValueError, match="diverged"):
+            twin.partial_fit(X, 1e300 * y)
+    assert_array_equal(flat(twin.partial_fit(X, y)), expected)
 
 
 @pytest.mark.parametrize("windows", [None, "small_windows"])
