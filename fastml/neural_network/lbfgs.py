@@ -1,15 +1,17 @@
 """Full-batch training by L-BFGS.
 
-It takes the steps of SciPy's L-BFGS-B with no bounds, whose own arithmetic would outlast the gradients.
+It takes the steps of SciPy's L-BFGS-B with no bounds, which takes up to twice as long on a short table.
 """
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml.backends.blas import one_blas_thread
+from fastml.backends.lbfgs_memory import Memory
 from fastml.kernels.network.activations import Dropout
 from fastml.kernels.network.optimizers import Optimizer
 from fastml.neural_network.line_search import LONGEST_STEP, Probe, search_line
@@ -33,39 +35,6 @@ class Outcome(NamedTuple):
     point: Point
     n_steps: int
     failure: str | None
-
-
-class Curvature:
-    """The last few steps s and changes of gradient y, in Byrd, Nocedal and Schnabel's compact form.
-
-    Each pair has a slot, and the newest replaces the oldest. An empty slot is all zeros.
-    """
-
-    def __init__(self, n_weights: int) -> None:
-        self.pairs = np.zeros((2 * PAIRS_KEPT, n_weights))  # s and y in turn
-        self.inverse = np.zeros((PAIRS_KEPT, PAIRS_KEPT))  # of R, which has sᵢ·yⱼ where i is no newer than j
-        self.squares = np.zeros((PAIRS_KEPT, PAIRS_KEPT))  # yᵢ·yⱼ
-        self.diagonal = np.zeros(PAIRS_KEPT)  # D, of R
-        self.scale, self.count = 1.0, 0
-
-    def learn(self, before: Point, after: Point, bend: float) -> None:
-        """`bend` is s·y."""
-        slot = self.count % PAIRS_KEPT
-        np.subtract(after.weights, before.weights, self.pairs[2 * slot])
-        products = self.pairs @ np.subtract(after.gradient, before.gradient, self.pairs[2 * slot + 1])
-        self.inverse[slot] = 0
-        self.inverse[:, slot] = self.inverse @ products[::2] / -bend
-        self.inverse[slot, slot], self.diagonal[slot] = 1 / bend, bend
-        self.squares[slot] = self.squares[:, slot] = products[1::2]
-        self.scale, self.count = bend / self.squares[slot, slot], self.count + 1
-
-    def descent(self, gradient: np.ndarray) -> np.ndarray:
-        """−Hg = c(Yq − g) + SR⁻ᵀ(cYᵀ(g − Yq) − Dq), where q = R⁻¹Sᵀg and c is the scale."""
-        terms = self.pairs @ gradient
-        q = self.inverse @ terms[::2]
-        terms[::2] = (self.scale * (terms[1::2] - self.squares @ q) - self.diagonal * q) @ self.inverse
-        terms[1::2] = self.scale * q
-        return terms @ self.pairs - self.scale * gradient
 
 
 def loss_and_gradient(
@@ -106,7 +75,7 @@ def descend(
 ) -> Outcome:
     """Of the settings it reads `tol`, `max_iter` and `max_fun`."""
     point = trial = evaluate(start)
-    curvature, n_steps, n_evaluations = Curvature(len(start)), 0, 1
+    memory, scale, n_steps, n_evaluations = Memory(PAIRS_KEPT), 1.0, 0, 1
 
     def probe(step: float) -> Probe:
         nonlocal trial, n_evaluations
@@ -114,13 +83,13 @@ def descend(
         return Probe(step, trial.loss, float(trial.gradient @ direction))
 
     while math.isfinite(point.loss) and not np.abs(point.gradient).max() <= settings.tol:
-        direction = curvature.descent(point.gradient)
+        direction = memory.step(point.gradient, partial(np.multiply, scale))
         here = Probe(0, point.loss, float(point.gradient @ direction))
         step = 1.0 if n_steps else min(float(1 / np.linalg.norm(direction)), LONGEST_STEP)
         if not (here.slope < 0 and (there := search_line(probe, here, step))):
-            if not curvature.count:
+            if not memory.pairs:
                 return Outcome(point, n_steps, "no step along the gradient lowers the loss enough")
-            curvature = Curvature(len(start))
+            memory, scale = Memory(PAIRS_KEPT), 1.0
             continue
 
         before, point, n_steps = point, trial, n_steps + 1
@@ -131,5 +100,7 @@ def descend(
         if before.loss - point.loss <= LEAST_RELATIVE_FALL * max(abs(before.loss), abs(point.loss), 1):
             break
         if there.slope - here.slope > EPSILON * -here.slope:
-            curvature.learn(before, point, there.step * (there.slope - here.slope))
+            change, curvature = point.gradient - before.gradient, there.step * (there.slope - here.slope)
+            memory.pairs.append((point.weights - before.weights, change, curvature))
+            scale = curvature / (change @ change)
     return Outcome(point, n_steps, None)

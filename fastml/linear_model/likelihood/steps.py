@@ -1,13 +1,11 @@
 """What Newton's method and L-BFGS share: the memory of past steps, and the line search."""
 
 import math
-from collections import deque
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.blas import daxpy, ddot
 
+from fastml.backends.lbfgs_memory import Memory
 from fastml.linear_model.likelihood.objective import Objective, Point
 
 LEAST_REMEMBERED, MOST_REMEMBERED, CELLS_A_REMEMBERED_TERM = 10, 40, 50
@@ -19,31 +17,17 @@ MOST_CUTS, MOST_BISECTIONS = 30, 10
 ROUNDING = 1e-13  # of the objective, relatively
 
 
-class History:
-    """The last few steps and the changes of slope along them, which correct an approximate Hessian."""
-
+class History(Memory):
     def __init__(self, objective: Objective) -> None:
         """A longer memory saves passes, so it is as long as costs little beside one."""
         affordable = objective.rows.features.n_cells // (CELLS_A_REMEMBERED_TERM * objective.shape[1])
-        length = min(max(affordable, LEAST_REMEMBERED), MOST_REMEMBERED)
-        self.pairs: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=length)
+        super().__init__(min(max(affordable, LEAST_REMEMBERED), MOST_REMEMBERED))
 
     def record(self, before: Point, after: Point, mask: np.ndarray | None = None) -> None:
         """`mask` marks the terms whose change of slope counts."""
         move, change = (after.theta - before.theta).ravel(), (after.slopes - before.slopes).ravel()
         if (curvature := move @ change) > 0:
             self.pairs.append((move, change if mask is None else change * mask.ravel(), curvature))
-
-    def step(self, slopes: np.ndarray, solve: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """The two-loop recursion of L-BFGS, around `solve`."""
-        rest, shares = -slopes.ravel(), []
-        for move, change, curvature in reversed(self.pairs):
-            shares.append(ddot(move, rest) / curvature)
-            rest = daxpy(change, rest, a=-shares[-1])
-        step = solve(rest.reshape(slopes.shape)).ravel()
-        for (move, change, curvature), share in zip(self.pairs, reversed(shares), strict=True):
-            step = daxpy(move, step, a=share - ddot(change, step) / curvature)
-        return step.reshape(slopes.shape)
 
 
 class _Trial(NamedTuple):
