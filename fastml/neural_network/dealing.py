@@ -5,9 +5,9 @@ form a pile. Each pile deals a hand to each window, and a window's hands are the
 once at most, and a window costs a task for each process, however many chunks there are.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,13 +59,14 @@ class Dealer:
     def deal_all(self) -> Chunks[Lesson]:
         return Chunks(self.site, self._deal(self.site, range(len(self))))
 
-    def pick(self, windows: list[int]) -> Iterator[Held]:
-        """Deal these for one visit. This process deals so few at a time that none need go to disk."""
+    def pick(self, windows: list[int]) -> Iterable[Held]:
+        """For one visit. Workers start dealing now; this process deals too few at a time to need its disk."""
         if not isinstance(self.site, ThisProcess):
-            yield from self._deal(self.site, windows)
-            return
-        for first in range(0, len(windows), threads := self.site.threads):
-            yield from self._deal(InMemory(threads), windows[first : first + threads])
+            return self._deal(self.site, windows) if windows else []
+        site, step = InMemory(self.site.threads), self.site.threads
+        return chain.from_iterable(
+            self._deal(site, windows[n : n + step]) for n in range(0, len(windows), step)
+        )
 
     def _deal(self, site: Site, windows: Sequence[int]) -> list[Held]:
         dealt, deal_hand = [], partial(_hand, self.runs, self.seed)

@@ -12,7 +12,7 @@ from fastml.neural_network.packing import Model, Weights
 from fastml.neural_network.runs import shuffled
 from fastml.neural_network.stepper import Lap, Regime, State, Stepper, Tally
 
-VISITS_PER_TRIP = 16  # bounds the windows dealt ahead of their visits, and what a lost worker can undo
+VISITS_PER_TRIP = 8  # bounds the windows dealt ahead of their visits, and what a lost worker can undo
 VISIT_STRIDE = 1 << 32  # between the keys that shuffle two lessons
 
 
@@ -52,11 +52,13 @@ class Trainer(Stepper):
     def _travel(self, lap: Lap) -> None:
         site, state = self.lessons.site, self.state()
         order = shuffled(np.arange(len(self.lessons)), lap.key).tolist()
-        for first in range(0, len(order), VISITS_PER_TRIP):
-            trip = order[first : first + VISITS_PER_TRIP]
-            for position, lesson in zip(trip, self.lessons.pick(trip), strict=True):
+        lessons = self.lessons.pick(order[:VISITS_PER_TRIP])
+        while order:
+            trip, order = order[:VISITS_PER_TRIP], order[VISITS_PER_TRIP:]
+            for position, lesson in zip(trip, lessons, strict=True):
                 key = None if lap.key is None else lap.key + (1 + position) * VISIT_STRIDE
                 (state,) = site.map(partial(_visit, self.regime, lap._replace(key=key)), [(state, lesson)])
+            lessons = self.lessons.pick(order[:VISITS_PER_TRIP])  # idle workers deal these meanwhile
             (state,) = site.fetch([state])
         self.restore(state)
 
