@@ -106,7 +106,7 @@ def shallowest_tree(X: np.ndarray, k: int) -> float:
 
 
 def best_index(X: np.ndarray, k: int) -> float:
-    """Of the better of those two, with the shortest codes."""
+    """Of the shallowest tree or the sharpest screen of bytes: no index does better."""
     return min(shallowest_tree(X, k), sharpest_screen(X, X.shape[1] // 4, k))
 
 

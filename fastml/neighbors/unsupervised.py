@@ -12,7 +12,8 @@ from fastml.neighbors.index import open_small_index
 from fastml.neighbors.radius import Ragged, Within, end_to_end
 from fastml.parameters import NONE, integer, number
 
-USUAL_SEARCH = "minkowski", 2, None, "auto"  # on a small table, its general fit would outlast the queries
+# These have a short fit of their own, since on a small table the general one would outlast the queries.
+USUAL_SEARCH = "minkowski", 2, None, "auto"
 
 
 class NearestNeighbors(NeighborsEstimator):
