@@ -129,3 +129,11 @@ def test_joined_blocks_cover_the_queries_and_end_small():
     assert [query for block in blocks for query in range(300)[block]] == list(range(300))
     assert blocks[0] == slice(0, 12)
     assert blocks[-1] == slice(297, 300)
+
+
+def test_an_index_pickled_without_the_ranked_scan_opens(rng):
+    X = rng.normal(size=(300, 3))
+    model = NearestNeighbors().fit(X)
+    restore, (metric, route, plan, _) = model.index_.__reduce__()
+    model.index_ = restore(metric, route, plan)
+    assert_exact(model, X, X[:40] + 0.1, 5)
