@@ -41,6 +41,7 @@ from fastml.kernels.vector import (
 from fastml.kernels.vector.doubled import add, fused
 
 STRIP_VECTORS = paired.VECTORS if paired.PAYS else TILE_VECTORS
+STRIPS_BYTES = 4096  # strips go side by side to this width, which stays in cache from one row to the next
 MIRRORED_COLUMNS = 32  # at a time, so that the rows they become stay in cache
 
 
@@ -114,14 +115,22 @@ def _each_tile(
     n_tiles = repeat(n_strips, lambda across, count: count + n_down - first_tile(across), 0 * size)
     ask = prefetch_evenly(X, following, depth, n_tiles * n_steps)
 
-    def add_strip(across: Block, n_done: Block) -> Block:
-        first = first_tile(across)
-        for down in span(first, n_down):
-            steps_done = (n_done + down - first) * n_steps
-            add_tile(down * TILE_ROWS, across * strip, lambda k, before=steps_done: ask(before + k))
-        return n_done + n_down - first
+    side_by_side = max(1, STRIPS_BYTES // (strip * space.panel.dtype.itemsize))
 
-    repeat(n_strips, add_strip, 0 * size)
+    def add_strips(group: Block, n_done: Block) -> Block:
+        first = group * side_by_side
+
+        def add_row(step: Block, n_done: Block) -> Block:
+            row = (first_tile(first) + step) * TILE_ROWS
+            count = minimum(minimum((row + TILE_ROWS - 1) // strip + 1, n_strips) - first, side_by_side)
+            for across in span(0, count):
+                steps_done = (n_done + across) * n_steps
+                add_tile(row, (first + across) * strip, lambda k, before=steps_done: ask(before + k))
+            return n_done + count
+
+        return repeat(n_down - first_tile(first), add_row, n_done)
+
+    repeat((n_strips + side_by_side - 1) // side_by_side, add_strips, 0 * size)
 
 
 def _add_tile(
