@@ -5,7 +5,7 @@ from functools import partial
 from bench.sweep.cases import Option, Table
 
 GRID = [
-    *[(100, 2), (100, 10), (100, 200), (300, 2000), (2000, 20), (2000, 500), (4000, 2000)],
+    *[(100, 2), (100, 10), (100, 200), (100, 1000), (300, 2000), (2000, 20), (2000, 500), (4000, 2000)],
     *[(50_000, 2), (50_000, 50), (20_000, 300), (2_000_000, 2), (1_000_000, 20)],
 ]
 COMMON = {"weights": Option(weighted=True), "no_intercept": Option({"fit_intercept": False})}

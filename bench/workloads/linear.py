@@ -6,10 +6,11 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from joblib import cpu_count
 from scipy import special
 
-from bench.data import correlated, table, words
+from bench.data import correlated, frame, table, words
 from bench.workload import Contender, Workload, estimator, fitting
 from fastml.reference import linear as reference
 
@@ -99,6 +100,14 @@ def in_fortran_order(load: Callable[[], tuple]) -> tuple:
     return np.asfortranarray(X), y
 
 
+def as_encoded_frame(name: str, words: bool) -> tuple:
+    """A real table as a frame of floats holds it. Columns of `words` become full one-hot blocks."""
+    X, y = frame(name)
+    numbers = pd.get_dummies(X, dtype=float) if words else X.select_dtypes("number")
+    target = y.to_numpy(float) if pd.api.types.is_numeric_dtype(y) else pd.factorize(y, sort=True)[0] * 1.0
+    return np.asfortranarray(numbers.fillna(0), float), target
+
+
 LEAST_SQUARES = {
     "fastml": fitting("fastml.LinearRegression"),
     "scikit-learn": fitting("sklearn.linear_model.LinearRegression"),
@@ -144,6 +153,18 @@ WORKLOADS = [
     logistic("covertype", partial(table, "covertype_sample", np.float64), LOGISTIC, 5),
     logistic("letter", partial(table, "letter", np.float64), LOGISTIC, 4),
     logistic("words 200k x 50k", partial(words, 200_000, 50_000, 60), SPARSE_LOGISTIC, 3),
+    least_squares("untuned 300k x 37", partial(correlated, 300_000, 37, "number"), 2),
+    least_squares("untuned 60k x 333", partial(correlated, 60_000, 333, "number"), 2),
+    logistic("untuned 300k x 37", partial(correlated, 300_000, 37, "label"), LOGISTIC, 3),
+    logistic("untuned 60k x 333", partial(correlated, 60_000, 333, "label"), LOGISTIC, 3),
+    *[
+        least_squares(f"real {name}", partial(as_encoded_frame, name, name == "adult"), 2)
+        for name in ["adult", "california_housing", "covertype_sample", "flights"]
+    ],
+    *[
+        logistic(f"real {name}", partial(as_encoded_frame, name, True), LOGISTIC, 3)
+        for name in ["adult", "magic"]
+    ],
     wide("ridge", "10k x 1,500", normal, 10_000, 1500, "number"),
     wide("ridge", "words 50k x 1M", words, 50_000, 1_000_000, 60),
     wide("least squares", "6k x 1,005 with repeated columns", normal, 6000, 1000, "number", repeated=5),

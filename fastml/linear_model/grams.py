@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastml.kernels.linear import gram, narrow_gram, paired, sparse_gram
+from fastml.kernels.linear import gram, narrow_gram, paired, panels, sparse_gram
 from fastml.kernels.processor import TILE_ROWS
 from fastml.kernels.tile import lane_count, round_up
 from fastml.linear_model.blocks import EQUAL_WEIGHTS, buffer, new_panel, table_of
@@ -96,11 +96,11 @@ def _add_sparse(
 
 def _workspace(
     shift: np.ndarray, target_shift: np.ndarray, depth: int, dtype: Any, band: tuple[int, int]
-) -> gram.Workspace:
+) -> panels.Workspace:
     lines = new_panel(depth + 2, round_up(len(shift) + 1 + len(target_shift), TILE_ROWS), dtype)
     padded_shift = np.zeros(lines.shape[1], dtype)
     padded_shift[: len(shift)] = shift
-    return gram.Workspace(padded_shift, target_shift, lines[2:], np.ones(depth, dtype), lines[:2], *band)
+    return panels.Workspace(padded_shift, target_shift, lines[2:], np.empty(depth, dtype), lines[:2], *band)
 
 
 def _narrow_workspace(shift: np.ndarray, target_shift: np.ndarray, dtype: Any) -> narrow_gram.Workspace:

@@ -16,12 +16,12 @@ from fastml.kernels.linear.products import (
     find_scores,
     rows_at_once,
 )
+from fastml.kernels.linear.tables import row_weights
 from fastml.kernels.tile import copy_transposed
 from fastml.kernels.vector import (
     Array,
     Block,
     branch,
-    columns,
     fma,
     formula,
     full,
@@ -47,13 +47,6 @@ class ClassSpace(NamedTuple):
     panel: Any  # (rows, columns); no columns if X is sparse
     scores: Any  # (rows, classes)
     turned: Any  # (classes, rows)
-
-
-@formula
-def _row_weights(vector: Block, weights: Array, row: Block, stop: Block) -> Block:
-    """The weights from `row` on, and zeros from `stop` on."""
-    given = branch(weights.shape[0] == 0, lambda: full(vector, 1), lambda: load_clipped(vector, weights, row))
-    return where(columns(vector) < stop - row, given, 0)
 
 
 @formula
@@ -86,7 +79,7 @@ def _tally_rows(
     z: Block, targets: Array, weights: Array, row: Block, stop: Block, tally: Tally
 ) -> tuple[Block, Tally]:
     """Returns w(h − y) for the rows from `row` on, and the tally with their losses added."""
-    weight, rule = _row_weights(z, weights, row, stop), _squared if targets.dtype.kind == "f" else _logistic
+    weight, rule = row_weights(z, weights, row, stop), _squared if targets.dtype.kind == "f" else _logistic
     error, tally = rule(z, load_clipped(z, targets, row), weight, tally, weights.shape[0] > 0)
     return _weigh(weight, error), tally
 
@@ -183,7 +176,7 @@ def add_softmax_gradient(
         find_class_scores(X, start, stop, theta, space.panel, space.scores)
         copy_transposed(space.scores, space.turned)
         for row in range(start, stop, width(vector)):
-            labels, weight = load_clipped(vector, y, row), _row_weights(vector, weights, row, stop)
+            labels, weight = load_clipped(vector, y, row), row_weights(vector, weights, row, stop)
             losses += _softmax_errors(space.turned, row - start, labels, weight, error_sums)
         copy_transposed(space.turned, space.scores)
         add_class_slopes(X, start, stop, space.scores, space.panel, slopes)

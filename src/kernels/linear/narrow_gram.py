@@ -10,16 +10,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml.kernels.compiling import kernel
-from fastml.kernels.linear.tables import by_layout, load_ends, load_lines, prefetch_share, some_lines
+from fastml.kernels.linear.tables import (
+    by_layout,
+    load_ends,
+    load_lines,
+    prefetch_share,
+    row_weights,
+    some_lines,
+)
 from fastml.kernels.processor import TILE_ROWS, TILE_VECTORS
 from fastml.kernels.vector import (
     Array,
     Block,
     branch,
-    columns,
     fma,
     formula,
-    full,
     load,
     load_clipped,
     minimum,
@@ -31,7 +36,6 @@ from fastml.kernels.vector import (
     store,
     transpose,
     when,
-    where,
     zeros,
 )
 
@@ -127,9 +131,7 @@ def _add_gram(X: Array, Y: Array, roots: Array, space: Workspace) -> None:
     for start in span(0, n_rows, depth):
         count = minimum(depth, n_rows - start)
         for row in span(0, count, vector.lanes):
-            read_roots = partial(load_clipped, vector, roots, start + row)
-            given = branch(roots.shape[0] == 0, partial(full, vector, 1), read_roots)
-            store(space.factors, row, where(columns(vector) < count - row, given, 0))
+            store(space.factors, row, row_weights(vector, roots, start + row, start + count))
         _pack(X[start : start + count], space)
         _pack_rest(Y[start : start + count], space, panel[n_columns:])
 

@@ -1,4 +1,4 @@
-"""The forms that X takes in a kernel, and the copy of a few of its rows that the matrix tile reads."""
+"""Reading a dense table in either order: its rows' weights, what to prefetch, and copies of some rows."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,6 +15,7 @@ from fastml.kernels.vector import (
     branch,
     columns,
     formula,
+    full,
     load,
     load_clipped,
     lowest_bit,
@@ -63,6 +64,13 @@ def load_square(vector: Block, X: Array, row: Block, column: Block, is_inside: b
         return load_ends(vector, some_lines(lines, first, vector.lanes), at)
 
     return by_layout(X, lambda: read(X, row, column), lambda: transpose(read(X.T, column, row)))
+
+
+@formula
+def row_weights(vector: Block, weights: Array, row: Block, stop: Block) -> Block:
+    """The weights from `row` on, and zeros from `stop` on. Empty `weights` stand for ones."""
+    given = branch(weights.shape[0] == 0, lambda: full(vector, 1), lambda: load_clipped(vector, weights, row))
+    return where(columns(vector) < stop - row, given, 0)
 
 
 def as_bytes(array: Array) -> Array:
