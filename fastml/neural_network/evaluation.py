@@ -14,7 +14,14 @@ from fastml.inputs.features import FLOAT32, FLOAT64
 from fastml.kernels.compiling import bind
 from fastml.kernels.network.activations import ACTIVATIONS
 from fastml.kernels.network.evaluating import Answers, FittedNetwork, Room, evaluate
-from fastml.kernels.network.fitted import INPUTS_AT_ONCE, OUTPUTS_AT_ONCE, ROW_VECTORS, SLICE_BYTES
+from fastml.kernels.network.fitted import (
+    INPUTS_AT_ONCE,
+    LONG_SLICE_BYTES,
+    MANY_WEIGHTS,
+    OUTPUTS_AT_ONCE,
+    ROW_VECTORS,
+    SLICE_BYTES,
+)
 from fastml.kernels.network.outputs import LINKS, Examples
 from fastml.kernels.tile import aligned_buffers, lane_count, round_up
 from fastml.neural_network.feed import as_rows
@@ -136,7 +143,8 @@ class Evaluator:
     def _room(self, X: Any, dtype: np.dtype) -> Room:
         lanes = lane_count(dtype)
         widest = round_up(max(self.sizes[0 if isinstance(X, np.ndarray) else 1 :]), ROW_VECTORS * lanes)
-        slice_rows = max(1, min(X.shape[0], SLICE_BYTES // dtype.itemsize))
+        slice_bytes = LONG_SLICE_BYTES if self.later_products > MANY_WEIGHTS else SLICE_BYTES
+        slice_rows = max(1, min(X.shape[0], slice_bytes // dtype.itemsize))
         shapes = (
             (2 * widest, round_up(slice_rows, lanes)),
             (1 + slice_rows, widest),

@@ -24,7 +24,9 @@ def plain_outputs(model, X):
 
 @pytest.mark.every_width
 @pytest.mark.parametrize("activation", ["relu", "tanh"])
-@pytest.mark.parametrize(("n_columns", "hidden"), [(1, ()), (64, (1, 7, 128)), (65, (129, 6, 33, 2, 9))])
+@pytest.mark.parametrize(
+    ("n_columns", "hidden"), [(1, ()), (64, (1, 7, 128)), (65, (129, 6, 33, 2, 9)), (3, (190, 180))]
+)
 def test_a_row_gets_the_same_bits_in_any_company_and_form(activation, n_columns, hidden):
     X, y = problem("numbers", 71, n_columns)
     X[X < 0] = X[5] = 0

@@ -31,8 +31,9 @@ from fastml.kernels.vector import (
 )
 from fastml.kernels.vector.views import either_matrix
 
-# Of one unit's values, across the examples that share a reading of the weights. Narrow tiles read a copy.
-SLICE_BYTES = 256 if TILE_VECTORS * VECTOR_BYTES >= 256 else 512
+SLICE_BYTES = 256  # of one unit's values, across the examples that share a reading of the weights
+# Tiles narrower than that wait for a copy of the weights, so many weights are shared by more examples.
+LONG_SLICE_BYTES, MANY_WEIGHTS = SLICE_BYTES if TILE_VECTORS * VECTOR_BYTES >= SLICE_BYTES else 1024, 1 << 15
 INPUTS_AT_ONCE = 64  # their units stay in the first cache while the tiles cross the outputs
 OUTPUTS_AT_ONCE = 48  # their weights stay there too while the tiles cross the examples
 CLASHING_BYTES = 1024  # rows that are a multiple of this apart share too few of the cache's sets
