@@ -26,6 +26,7 @@ from fastml.kernels.vector import (
 )
 
 STRIPS_BYTES = 4096  # strips go side by side to this width, which stays in cache from one row to the next
+LONE_STRIP_BYTES = 192  # but in a small matrix, one this wide is quicker alone
 
 
 class Workspace(NamedTuple):
@@ -86,7 +87,9 @@ def each_tile(
 
     A tile calls `meanwhile` at each of its steps, which between them ask for the `following` rows of X.
     """
-    depth, side_by_side = space.panel.shape[0], STRIPS_BYTES // (strip * space.panel.dtype.itemsize)
+    depth, itemsize = space.panel.shape[0], space.panel.dtype.itemsize
+    goes_alone = (space.stop_row * itemsize <= 2 * STRIPS_BYTES) & (strip * itemsize >= LONE_STRIP_BYTES)
+    side_by_side = where(goes_alone, 1, STRIPS_BYTES // (strip * itemsize))
     n_strips, n_down = (space.stop_row + strip - 1) // strip, (space.stop_row + TILE_ROWS - 1) // TILE_ROWS
     n_steps = depth // rows_a_step
 
