@@ -23,7 +23,7 @@ import joblib
 from bench.workload import Workload
 from bench.workloads import all_workloads
 
-SETTLING_SECONDS = 0.15  # lets the last contender's spinning threads go to sleep
+SETTLING_SECONDS = 0.3  # lets the last contender's spinning threads go to sleep
 LONG_RUN_SECONDS = 3  # warming up hardly changes a peer's run this long, so it is timed once
 
 _timed_call: Callable[[], Any]  # set in each contender's process

@@ -5,7 +5,7 @@ from typing import Any
 
 from fastml import environment  # noqa: F401
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _FAMILIES = {
     "linear_model": ["LinearRegression", "LogisticRegression", "Ridge"],

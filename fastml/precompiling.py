@@ -69,7 +69,8 @@ def _exercise_linear_models(table: Table) -> None:
         for model in [LinearRegression(), Ridge(positive=True), LinearRegression(solver="gd", max_iter=1)]:
             _answer(model.fit(X, y, weights), X)
         LinearRegression().partial_fit(X, y, weights).summary()
-    for y, options in product([table.two_classes, table.many_classes], [{}, {"l1_ratio": 1}, {"C": np.inf}]):
+    kinds: list[dict] = [{}, {"l1_ratio": 1}, {"C": np.inf}, {"solver": "gd", "max_iter": 1}]
+    for y, options in product([table.two_classes, table.many_classes], kinds):
         _answer(LogisticRegression(**options).fit(X, y, weights), X)
 
 
