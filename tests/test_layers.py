@@ -10,7 +10,17 @@ import pytest
 import fastml
 
 PACKAGE = Path(fastml.__file__).parent
-FOUNDATIONS = {"alerts", "backends", "base", "inputs", "kernels", "parameters", "progress", "queries"}
+FOUNDATIONS = {
+    "alerts",
+    "backends",
+    "base",
+    "inputs",
+    "kernels",
+    "parameters",
+    "progress",
+    "queries",
+    "scoring",
+}
 FAMILIES = ["linear_model", "neighbors", "neural_network", "tree"]
 MAY_IMPORT = {
     "reference": set(),

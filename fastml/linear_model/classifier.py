@@ -7,7 +7,8 @@ from scipy import sparse, special
 
 from fastml.linear_model import blocks
 from fastml.linear_model.model import Finish, LinearModel
-from fastml.queries import ClassifierMixin, lazy_on_chunks
+from fastml.queries import lazy_on_chunks
+from fastml.scoring import ClassifierMixin
 
 
 class LinearClassifier(ClassifierMixin, LinearModel):

@@ -22,7 +22,8 @@ from fastml.linear_model.least_squares.tall import fit_chunk
 from fastml.linear_model.model import LinearModel, round_theta, warn_unconverged
 from fastml.linear_model.summary import Summary
 from fastml.parameters import BOOLEAN, N_JOBS, NONE, integer, number
-from fastml.queries import RegressorMixin, lazy_on_chunks
+from fastml.queries import lazy_on_chunks
+from fastml.scoring import RegressorMixin
 
 
 class LinearRegressor(MultiOutputMixin, RegressorMixin, LinearModel):

@@ -105,9 +105,9 @@ class NeighborsEstimator(MultiOutputMixin, Estimator):
         """The arrays of `present(answer)`. They are lazy if the queries are in a Dask collection."""
         index = self.index_
         if is_chunked(X) or (X is None and isinstance(index, Shards)):
-            from fastml.neighbors.lazy import answer_lazily
+            from fastml.neighbors.lazy import ask_lazily
 
-            return answer_lazily(index, question, present, X, queries)
+            return ask_lazily(index, question, present, X, queries)
         return present(index.ask(question, queries, self.n_jobs))
 
     def _count_neighbors(self, n_neighbors: Any, queries: Features | None) -> int:

@@ -11,7 +11,7 @@ from fastml.inputs.targets import flatten_column, side_by_side, warn_column_vect
 from fastml.kernels.neighbors.votes import running_winners
 from fastml.neighbors.held_out import PerOutput, Scoring, Survey
 from fastml.neighbors.supervised import SupervisedNeighbors
-from fastml.queries import ClassifierMixin
+from fastml.scoring import ClassifierMixin
 
 
 class Labels(NamedTuple):

@@ -19,7 +19,7 @@ from fastml.neighbors.questions import Batch, Question, Shard
 from fastml.neighbors.shards import Shards
 
 
-def answer_lazily(
+def ask_lazily(
     index: Any, question: Question, present: Callable[[Any], Sequence], X: Any, like: Features | None
 ) -> list[da.Array]:
     """The arrays of `present(answer)`, with a chunk for each of X's. `like` has the columns of X."""

@@ -9,7 +9,7 @@ from fastml.backends import opening
 from fastml.inputs import read_numbers
 from fastml.neighbors.held_out import PerOutput, Scoring, Survey
 from fastml.neighbors.supervised import SupervisedNeighbors
-from fastml.queries import RegressorMixin
+from fastml.scoring import RegressorMixin
 
 
 class Values(NamedTuple):

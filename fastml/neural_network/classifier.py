@@ -14,7 +14,8 @@ from fastml.neural_network.reading import Source
 from fastml.neural_network.request import Given, Request
 from fastml.neural_network.tasks import Classes, Labels, Task
 from fastml.parameters import NONE, instance_of, one_of
-from fastml.queries import ClassifierMixin, lazy_on_chunks
+from fastml.queries import lazy_on_chunks
+from fastml.scoring import ClassifierMixin
 
 
 class MLPClassifier(ClassifierMixin, MLP):

@@ -11,7 +11,8 @@ from fastml.neural_network.reading import Source
 from fastml.neural_network.request import Given, Request
 from fastml.neural_network.tasks import Numbers, Task
 from fastml.parameters import one_of
-from fastml.queries import RegressorMixin, lazy_on_chunks
+from fastml.queries import lazy_on_chunks
+from fastml.scoring import RegressorMixin
 
 LINK_OF_LOSS = {"squared_error": "identity", "poisson": "exp"}
 

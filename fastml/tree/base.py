@@ -12,7 +12,8 @@ from fastml.base import Estimator
 from fastml.inputs import encode_labels, read_target, read_weights
 from fastml.inputs.targets import class_factors, require_some_weight, side_by_side
 from fastml.parameters import NONE, Rule, one_of
-from fastml.queries import ClassifierMixin, lazy_on_chunks
+from fastml.queries import lazy_on_chunks
+from fastml.scoring import ClassifierMixin
 from fastml.tree.nodes import to_bounds
 from fastml.tree.problem import Sample
 from fastml.tree.structure import Tree

@@ -10,7 +10,8 @@ import numpy as np
 from fastml.backends.opening import Opened
 from fastml.inputs import read_numbers, read_target, read_weights
 from fastml.parameters import one_of
-from fastml.queries import RegressorMixin, lazy_on_chunks
+from fastml.queries import lazy_on_chunks
+from fastml.scoring import RegressorMixin
 from fastml.tree.binned.samples import ChunkedSample, open_sample
 from fastml.tree.cart import RULES, CartEstimator
 from fastml.tree.problem import Sample
