@@ -18,7 +18,7 @@ from fastml.inputs.features import FLOAT32, FLOAT64
 from fastml.kernels.network.activations import ACTIVATIONS
 from fastml.neural_network.evaluation import Evaluator
 from fastml.neural_network.lessons import Course
-from fastml.neural_network.packing import Model, Weights
+from fastml.neural_network.packing import Model, Weights, suit
 from fastml.neural_network.reading import Source, read_source
 from fastml.neural_network.request import Given, Request, check_request
 from fastml.neural_network.solving import Job
@@ -155,7 +155,7 @@ class MLP(Estimator):
 
         if resumes:
             weights = checked_weights(self.coefs_, self.intercepts_, sizes, dtype, "The fitted weights")
-            progress = self._resumed_progress(request)
+            progress = self._resumed_progress(request, sizes)
         else:
             weights, progress = self._fresh_start(request, sizes, dtype)
         course = source.course(task, dtype, getattr(self, "class_weight", None))
@@ -178,9 +178,9 @@ class MLP(Estimator):
             weights = checked_weights(request.coefs, request.intercepts, sizes, dtype, source)
         return weights, Progress(seed=int(random.randint(2**62, dtype=np.int64)))
 
-    def _resumed_progress(self, request: Request) -> Progress:
+    def _resumed_progress(self, request: Request, sizes: tuple[int, ...]) -> Progress:
         progress = self._progress
-        if len(progress.moments) != count_moments(self.solver):
+        if len(progress.moments) != count_moments(self.solver) or not suit(progress.moments, sizes):
             progress = replace(progress, moments=[], steps=0)
         if progress.has_converged and not request.is_partial:
             progress = replace(progress, stalls=0, rate_cuts=0, best_loss=math.inf)

@@ -1,9 +1,11 @@
 """Between a network's weights as users see them and as the kernels lay them out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
+from weakref import ref
 
 import numpy as np
 
@@ -11,6 +13,9 @@ from fastml.kernels.network.layout import lay_out, panel_at, spaced
 from fastml.kernels.network.packing import copy_layer
 from fastml.kernels.processor import TILE_ROWS
 from fastml.kernels.tile import aligned_buffers, aligned_zeros, lane_count, round_up
+
+# Packed arrays to reuse, each beside a weak reference to what holds it, if anything does.
+Spares = list[tuple[Callable[[], Any] | None, np.ndarray]]
 
 
 class Weights(NamedTuple):
@@ -73,12 +78,15 @@ class Layout:
         """Multiplications in one row's forward pass."""
         return cells_per_row * self.layers[0].padded_outputs + self.later_products
 
-    def blank(self, spare: list[np.ndarray]) -> np.ndarray:
+    def blank(self, spare: Spares) -> np.ndarray:
         """An array laid out like the weights, not cleared: a spare one, if there is any."""
-        try:
-            return spare.pop()
-        except IndexError:
-            return aligned_buffers(self.dtype, (1, self.n_cells))[0][0]
+        with suppress(IndexError):  # a copy of the model, on another thread, has taken the last
+            for _ in range(len(spare)):
+                holder, array = spare.pop(0)
+                if holder is None or holder() is None:
+                    return array
+                spare.append((holder, array))
+        return aligned_buffers(self.dtype, (1, self.n_cells))[0][0]
 
     def pack(self, weights: Weights, packed: np.ndarray) -> np.ndarray:
         for number, arrays in enumerate(zip(*weights, strict=True)):
@@ -110,12 +118,9 @@ class PackedMoments(Sequence[Weights]):
     The next call takes its arrays from `spare`, since fresh memory would cost more than one batch does.
     """
 
-    def __init__(self, layout: Layout, arrays: Sequence[np.ndarray], spare: list[np.ndarray]) -> None:
+    def __init__(self, layout: Layout, arrays: Sequence[np.ndarray], spare: Spares) -> None:
         self.layout, self.arrays, self.spare = layout, arrays, spare
-
-    def __del__(self) -> None:
-        """No model holds these moments now."""
-        self.spare += self.arrays
+        spare += [(ref(self), array) for array in arrays]
 
     def __len__(self) -> int:
         return len(self.arrays)
@@ -125,3 +130,10 @@ class PackedMoments(Sequence[Weights]):
 
     def __reduce__(self) -> tuple:
         return list, ([*self],)
+
+
+def suit(moments: Sequence[Weights], sizes: tuple[int, ...]) -> bool:
+    """Whether they are those of a network with these layers."""
+    if isinstance(moments, PackedMoments):
+        return moments.layout.sizes == sizes
+    return all(moment.sizes == sizes for moment in moments)

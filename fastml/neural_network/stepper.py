@@ -175,7 +175,7 @@ class Stepper:
 
     def retire(self, n_moments: int, will_go_on: bool) -> PackedMoments:
         """Hand over the moments and, if another call is likely, the other arrays for it to reuse."""
-        self.spare += [self.network.weights, self.pending]
+        self.spare += [(None, self.network.weights), (None, self.pending)]
         return PackedMoments(self.layout, self.moments[:n_moments], self.spare if will_go_on else [])
 
     def weights(self) -> Weights:

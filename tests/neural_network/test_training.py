@@ -12,6 +12,7 @@ from scipy import sparse
 from sklearn import neural_network as theirs
 from sklearn.base import clone
 from sklearn.datasets import load_digits
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
 from sklearn.preprocessing import scale
 
@@ -277,3 +278,16 @@ def test_windows_of_sorted_rows_hold_every_class(n_classes, monkeypatch):
     assert_allclose(
         [np.bincount(window) for window in windows], np.full((5, n_classes), 1e5 / n_classes), 0.2
     )
+
+
+@pytest.mark.parametrize("is_pickled", [False, True])
+@pytest.mark.parametrize("layers", [(8,), (8, 8, 8), (8, 40)])
+def test_layers_changed_by_hand_start_the_optimiser_afresh(layers, is_pickled, rng):
+    X, y = rng.normal(size=(50, 3)), rng.normal(size=50)
+    model = MLPRegressor(hidden_layer_sizes=(8, 8), shuffle=False).partial_fit(X, y)
+    model = pickle.loads(pickle.dumps(model)) if is_pickled else model
+    other = MLPRegressor(hidden_layer_sizes=layers, shuffle=False, max_iter=1).partial_fit(X, y)
+    model.coefs_, model.intercepts_, model.hidden_layer_sizes = other.coefs_, other.intercepts_, layers
+    with pytest.warns(ConvergenceWarning):
+        other.fit(X, y, coefs_init=model.coefs_, intercepts_init=model.intercepts_)
+    assert_array_equal(model.partial_fit(X, y).predict(X), other.predict(X))
