@@ -1,6 +1,7 @@
 """`score` for classifiers and regressors, on rows in memory or in a Dask collection."""
 
 from collections.abc import Callable
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,9 +69,14 @@ def _compare(model: Any, X: Any, y: Any, sample_weight: Any, measure: Callable) 
 
 def _count_hits(predicted: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
     require_discrete(y)
-    if [isinstance(label, str) for label in predicted[0]] != [isinstance(label, str) for label in y[0]]:
-        raise ValueError("Labels in y and the model's classes should be of the same type: words or numbers.")
+    if [*map(_kinds_of_label, predicted.T)] != [*map(_kinds_of_label, y.T)]:
+        raise ValueError("Labels in y and the model's classes should be of the same type, such as words.")
     return weights[(predicted == y).all(axis=1)].sum(), weights.sum()
+
+
+def _kinds_of_label(labels: np.ndarray) -> set[tuple[bool, ...]]:
+    types = set(map(type, labels)) if labels.dtype == object else {labels.dtype.type}
+    return {tuple(issubclass(own, kind) for kind in (str, bytes, (Real, np.bool_))) for own in types}
 
 
 def _sum_errors(predicted: np.ndarray, y: np.ndarray, weights: np.ndarray) -> _Errors:

@@ -68,3 +68,9 @@ def test_labels_come_back_as_given_and_can_be_scored(model, y):
 def test_continuous_labels_cannot_be_scored():
     with pytest.raises(ValueError, match="continuous"):
         DecisionTreeClassifier().fit([[0], [1]], [0, 1]).score([[0], [1]], [0.5, 1])
+
+
+@pytest.mark.parametrize("y", [[b"0", b"1"], np.array([0, "a"], object), np.array([0, 1], "M8[D]")], ids=str)
+def test_labels_of_another_kind_cannot_be_scored(y):
+    with pytest.raises(ValueError, match="same type"):
+        DecisionTreeClassifier().fit([[0], [1]], [0, 1]).score([[0], [1]], y)

@@ -20,7 +20,7 @@ from fastml.inputs.frames import (
 )
 from fastml.inputs.targets import is_missing
 
-FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+FLOATS = FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 CELLS_CHECKED_AT_ONCE = 1 << 20
 
 
@@ -129,7 +129,7 @@ def read_with_rounding(X: Any) -> Features:
 
 def is_float_csr(X: Any) -> bool:
     is_csr = sparse.issparse(X) and X.format == "csr" and X.ndim == 2
-    return is_csr and all(X.shape) and X.dtype in (FLOAT32, FLOAT64)
+    return is_csr and all(X.shape) and X.dtype in FLOATS
 
 
 def _real_matrix(X: Any) -> np.ndarray:

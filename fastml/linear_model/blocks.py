@@ -18,7 +18,7 @@ ROW_STEP = 16  # rows are taken in multiples of this, which is whole vectors at 
 EQUAL_WEIGHTS = np.empty(0)
 
 # Rows that a kernel works on at once: as many as stay in the first or second level of cache.
-ROW_MAJOR_BYTES, COLUMN_MAJOR_BYTES, MOST_ROWS = 12_000, 500_000, 1024
+ROW_MAJOR_BYTES, PANEL_BYTES, MOST_ROWS = 12_000, 500_000, 1024
 # In column-major order, a few columns go in short runs. Many come from memory faster in long ones.
 MOST_SHORT_RUNS, LONG_RUN_BYTES = 40, 4096
 MOST_UNALIGNED_CELLS = 500  # aligning a buffer this small takes longer than it saves
@@ -87,7 +87,7 @@ def prepare_theta(theta: np.ndarray) -> Coefficients:
 
 def _class_space(X: Any, n_scores: int) -> losses.ClassSpace:
     n_columns = X.shape[1] if isinstance(X, np.ndarray) else 0
-    depth = round_up(min(X.shape[0], 64, COLUMN_MAJOR_BYTES // (1 + 8 * n_columns) + 1), ROW_STEP)
+    depth = round_up(min(X.shape[0], 64, PANEL_BYTES // (1 + 8 * n_columns) + 1), ROW_STEP)
     scores = buffer((depth, round_up(n_scores, LANES)))
     return losses.ClassSpace(
         new_panel(depth, round_up(n_columns + 1, CLASS_TILE_ROWS)),

@@ -11,6 +11,7 @@ from fastml.backends.memory import Shelf, fits, room, scratch
 from fastml.backends.rows import LEAST_BLOCK_WORK, Rows
 from fastml.backends.threads import count_threads
 from fastml.inputs import Features
+from fastml.inputs.features import FLOATS
 from fastml.kernels.neighbors.metrics import Euclidean, Haversine, Metric, Precomputed
 from fastml.kernels.neighbors.ranking import GAVE_UP, GROUP, MOST_COLUMNS, TILE, ranked_scan, scratch_for
 from fastml.kernels.neighbors.scan import largest_magnitude
@@ -30,7 +31,6 @@ CODE_BYTES, ROW_BYTES = 2, 16  # the most that a route adds to a copy of X, for 
 BUILDING_SHARE = 1 / 8  # of the memory that is left, for the shards being indexed at one time
 LEAST_SHARD_BYTES = 1 << 20
 MOST_GIVING_UP = 1 / 3  # of a block's queries; with more, float32 is too coarse for this table
-FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
 
 class Index:
