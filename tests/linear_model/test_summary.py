@@ -149,3 +149,15 @@ def test_columns_that_stand_in_for_an_intercept_count_as_one(constant, n, d, dty
         save(model.set_params(fit_intercept=False).fit(X, target, weights), tmp_path / "model")
         found = load(tmp_path / "model").summary().statistics
         assert found == pytest.approx(expected, rel=1e-6, abs=1e-9 if dtype is float else 1e-2)
+
+
+@pytest.mark.parametrize("n", [200, 400_000])
+@pytest.mark.parametrize(("dtype", "gap", "degree"), [(np.float32, 1e-5, 6), (np.float64, 1e-8, 10)])
+def test_nearly_collinear_columns_make_no_constant(n, dtype, gap, degree, rng):
+    a, b, c = rng.normal(size=(3, n))
+    powers = np.vander(rng.uniform(0, 10, n), degree + 1)[:, :-1]
+    for X in np.column_stack([a, a + gap * b, c]).astype(dtype), powers.astype(dtype):
+        y = 5 + c + rng.normal(size=n)
+        residuals = y - X.astype(float) @ LinearRegression(fit_intercept=False).fit(X, y).coef_
+        found = LinearRegression(fit_intercept=False).fit(X, y).summary().statistics["R²"]
+        assert found == pytest.approx(1 - residuals @ residuals / (y @ y), abs=1e-3)

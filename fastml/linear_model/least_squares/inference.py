@@ -9,6 +9,7 @@ from fastml.linear_model.least_squares.sums import Sums
 from fastml.linear_model.summary import COLLINEAR, NO_FREEDOM, Estimates, Summary
 
 SUMS_ERROR, NARROW_SUMS_ERROR = 1e-13, 1e-7  # at most, relatively, in float64 and in float32
+MOST_UNEXPLAINED = 1e-5  # of a column of ones, however much rounding could account for
 
 
 def collinear_terms(sums: Sums, solution: Solution) -> np.ndarray:
@@ -25,8 +26,12 @@ def has_constant(sums: Sums) -> bool:
     if sums.intercept:
         return True
     ones = solve(sums.select(np.arange(1, sums.n_terms), np.array([0])), 0)
-    slack = min(np.max(sums.rounding), NARROW_SUMS_ERROR) + SUMS_ERROR
-    return bool(ones.residual_squares[0] <= slack * (abs(ones.theta[0]) @ sums.norms()[: sums.n_terms]) ** 2)
+    sizes = abs(ones.theta[0])
+    explicable = (sizes @ sums.noise()) ** 2
+    if len(sums.gram) == 1:  # they were not summed to 30 digits
+        error = min(np.max(sums.rounding), NARROW_SUMS_ERROR) + SUMS_ERROR
+        explicable += error * (sizes @ sums.norms()[: sums.n_terms]) ** 2
+    return bool(ones.residual_squares[0] <= min(explicable, MOST_UNEXPLAINED * sums.gram[0, 0, 0]))
 
 
 @one_blas_thread()
