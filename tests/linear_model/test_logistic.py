@@ -355,3 +355,14 @@ def test_a_nearly_constant_column_is_used(form, rng):
     best = peer_optimum(X, y)
     assert best.coef_[0, -1]
     assert_allclose(theta_of(LogisticRegression(tol=1e-10).fit(FORMS[form](X), y)), theta_of(best), atol=1e-6)
+
+
+@pytest.mark.parametrize("size", [1e12, 1e38, 1e100])
+@pytest.mark.parametrize("seed", range(6))
+def test_a_wild_cell_that_its_column_explains_costs_nothing(seed, size, route):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(50, 80))
+    y = X[:, 0] + random.logistic(size=50) > 0
+    without = LogisticRegression().fit(X[1:], y[1:]).coef_
+    X[0, 2] = size * np.sign(without[0, 2]) * (1 if y[0] else -1)
+    np.testing.assert_allclose(LogisticRegression().fit(X, y).coef_, without, atol=3e-3)

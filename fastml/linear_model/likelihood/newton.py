@@ -7,7 +7,7 @@ import numpy as np
 from fastml.linear_model.likelihood.curvature import Factor, null_curvatures
 from fastml.linear_model.likelihood.objective import Objective, Point
 from fastml.linear_model.likelihood.quadratic import Quadratic
-from fastml.linear_model.likelihood.steps import ROUNDING, search_line
+from fastml.linear_model.likelihood.steps import ROUNDING, leap, search_line
 from fastml.linear_model.likelihood.stopping import (
     TRUSTED_REACH,
     Ending,
@@ -126,6 +126,8 @@ class _Search:
             self._stop_sampling()
         elif shows_separation(self.objective, point.theta, step):
             return Ending.SEPARATED
+        elif beyond := leap(self.objective, point, step):
+            self.point, self.model = beyond, None
         return None
 
     def _learn(self, model: Quadratic, start: Point, step: np.ndarray, length: float) -> Ending | None:

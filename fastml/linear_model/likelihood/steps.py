@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml.backends.lbfgs_memory import Memory
+from fastml.linear_model import passes
 from fastml.linear_model.likelihood.objective import Objective, Point
+from fastml.linear_model.likelihood.stopping import TRUSTED_REACH
 
 LEAST_REMEMBERED, MOST_REMEMBERED, CELLS_A_REMEMBERED_TERM = 10, 40, 50
 SUFFICIENT_FALL = 1e-4  # of what a step promised
@@ -15,6 +17,7 @@ STILL_STEEP, UNBENT = 0.25, 0.7
 USUAL_STRETCH = 4  # beyond which only an unbent step doubles
 MOST_CUTS, MOST_BISECTIONS = 30, 10
 ROUNDING = 1e-13  # of the objective, relatively
+LEAP = 64  # takes log-odds of 12 or more to where the curvature underflows
 
 
 class History(Memory):
@@ -43,6 +46,25 @@ class _Trial(NamedTuple):
         enough = SUFFICIENT_FALL * self.most_fall - ROUNDING * self.point.value
         has_fallen = self.least_fall >= 0 or self.fall >= enough
         return has_fallen and self.most_fall > 0 and math.isfinite(self.fall)
+
+
+def leap(objective: Objective, point: Point, step: np.ndarray) -> Point | None:
+    """Get past a wild cell whose row is certain already, if its coefficient wants to go on growing.
+
+    That row's curvature holds each step to one unit of log-odds, for a gain that is lost in rounding.
+    """
+    if objective.shape[0] > 1:
+        return None
+    sums, squares = passes.column_moments(objective.rows)
+    reaches = abs(step[0]) * np.sqrt(squares / sums[0] * objective.rows.features.n_rows)
+    for term in 1 + np.flatnonzero(reaches[1:] > TRUSTED_REACH):
+        theta = point.theta.copy()
+        theta[0, term] *= LEAP
+        beyond = objective.evaluate(theta)
+        is_falling = objective.steepest_slopes(beyond)[0, term] * np.sign(theta[0, term]) < 0
+        if is_falling and beyond.value <= point.value * (1 + ROUNDING):
+            return beyond
+    return None
 
 
 def search_line(
