@@ -39,6 +39,7 @@ def fitting(name: str, **parameters: Any) -> Callable[[Any, Any], Any]:
 CASES = {
     "least squares": Case(fitting("LinearRegression"), 2_500_000, 600),
     "logistic": Case(fitting("LogisticRegression"), 10_000_000, 50, 8),
+    "logistic, 20 classes": Case(fitting("LogisticRegression"), 10_000_000, 100, 20),
     "tree, depth 10": Case(fitting("DecisionTreeClassifier", max_bins=256, max_depth=10), 10_000_000, 50),
     "tree, any depth": Case(fitting("DecisionTreeClassifier", max_bins=256), 4_000_000, 50),
     "neighbours": Case(search, 4_000_000, 50),
