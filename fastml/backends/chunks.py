@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 from fastml.backends.memory import Shelf, room
@@ -116,9 +117,11 @@ class Chunks(Generic[Value]):
     def total(self, task: Callable[..., Result], merge: Callable, *others: Any) -> Result:
         return self.site.total(task, self._calls(others), merge)
 
-    def join(self, task: Callable[..., Result], *more: Held) -> "Chunks[Result]":
-        """One chunk, `task(*more, *values)`, made in one place from all of these."""
-        return Chunks(self.site, self.site.map(task, [(*more, *self.held)]))
+    def join(self, task: Callable[..., Result], most: int = 1) -> "Chunks[Result]":
+        """At most so many chunks, each `task(*values)` of a run of these."""
+        count = min(most, len(self))
+        edges = pairwise(len(self) * run // count for run in range(count + 1))
+        return Chunks(self.site, self.site.map(task, [tuple(self.held[start:stop]) for start, stop in edges]))
 
     def _calls(self, others: tuple) -> list[tuple]:
         return list(zip(self.held, *others, strict=True))

@@ -34,14 +34,15 @@ def _weigh(rows: Rows) -> float:
     return rows.features.n_rows if weights is None else weights.sum()
 
 
-def sample(rows: AnyRows, count: float) -> tuple[AnyRows, float]:
-    """A copy, in one chunk, of about `count` rows from all over the table; and their total weight."""
+def sample(rows: AnyRows, count: float, most_chunks: int = 1) -> tuple[AnyRows, float]:
+    """A copy of about `count` rows from all over the table, and their total weight."""
     share = count / rows.features.n_rows
     if isinstance(rows, Rows):
         return (copy := copy_rows(rows, share)), _weigh(copy)
-    joined = _gather(rows.chunks, share)
-    ((outline, weight),) = joined.each(lambda copy: (Outline.of(copy.features), _weigh(copy)))
-    return ChunkedRows(joined, [outline]), weight
+    joined = _gather(rows.chunks, share, most_chunks)
+    outlines, weights = zip(*joined.each(lambda copy: (Outline.of(copy.features), _weigh(copy))), strict=True)
+    kept = np.flatnonzero(weights).tolist()
+    return ChunkedRows(joined.pick(kept), [outlines[position] for position in kept]), sum(weights)
 
 
 def glimpse(rows: AnyRows, read: Callable[[Rows], Result]) -> Result:
@@ -56,8 +57,8 @@ def glimpse(rows: AnyRows, read: Callable[[Rows], Result]) -> Result:
     return _gather(rows.chunks.pick(chosen.tolist()), share).each(read)[0]
 
 
-def _gather(chunks: Chunks[Rows], share: float) -> Chunks[Rows]:
-    return chunks.map(lambda rows: copy_rows(in_task(rows), share)).join(_join)
+def _gather(chunks: Chunks[Rows], share: float, most_chunks: int = 1) -> Chunks[Rows]:
+    return chunks.map(lambda rows: copy_rows(in_task(rows), share)).join(_join, most_chunks)
 
 
 def _join(*parts: Rows) -> Rows:

@@ -175,7 +175,8 @@ def test_a_value_is_shared_and_chunks_are_joined(site, table):
     chunks = open_chunks(chunked(table[0]), None, None, 2, None).rows.chunks
     shared = chunks.site.share([1000])
     lengths = chunks.map(lambda rows, extra: rows.features.n_rows + extra[0], [shared] * len(chunks))
-    assert lengths.pick([0, 3]).join(lambda *parts: parts, "first").each(list) == [["first", 1060, 1050]]
+    assert lengths.pick([0, 3]).join(lambda *parts: parts).each(list) == [[1060, 1050]]
+    assert lengths.pick([0, 3, 0]).join(lambda *parts: parts, 2).each(list) == [[1060], [1050, 1060]]
 
 
 def test_a_killed_worker_costs_no_part_of_the_answer(cluster, table, tmp_path):

@@ -164,7 +164,9 @@ def test_a_sample_is_bounded_and_still_only_steers(rng, monkeypatch):
     X, y = sorted_by_class(*classification(rng, 200_000, 10))
     best, sizes, sample = LogisticRegression(tol=1e-10).fit(X, y), [], samples.sample
     monkeypatch.setattr(likelihood_routes, "MOST_SAMPLED_CELLS", 5000)
-    monkeypatch.setattr(samples, "sample", lambda rows, count: sizes.append(count) or sample(rows, count))
+    monkeypatch.setattr(
+        samples, "sample", lambda rows, count, most: sizes.append(count) or sample(rows, count, most)
+    )
     model = LogisticRegression().fit(chunked(X), chunked(y))
     assert sizes == [500]
     assert objective(model, X, y) == pytest.approx(objective(best, X, y), rel=1e-6)
@@ -182,3 +184,20 @@ def test_a_bad_cell_is_named_as_in_memory(site, model, rng):
 def test_one_class_is_refused(rng):
     with pytest.raises(ValueError, match="only one class: 'a'"):
         LogisticRegression().fit(chunked(rng.normal(size=(50, 2))), np.full(50, "a"))
+
+
+def test_a_dear_sample_is_shared_among_chunks(site, rng, monkeypatch):
+    X, y = classification(rng, 120_000, 12, 3)
+    weights = 1.0 * (np.arange(len(X)) >= 30_000)
+    best, counts, sample = LogisticRegression(tol=1e-10).fit(X, y, weights), [], samples.sample
+
+    def watched(*arguments):
+        found, weight = sample(*arguments)
+        counts.append(len(found.chunks))
+        return found, weight
+
+    monkeypatch.setattr(samples, "sample", watched)
+    monkeypatch.setattr("fastml.linear_model.likelihood.objective.SAMPLE_CHUNK_COST", 1)
+    model = LogisticRegression().fit(da.from_array(X, (30_000, -1)), y, weights)
+    assert counts == [3]
+    assert objective(model, X, y, weights) <= objective(best, X, y, weights) * (1 + 1e-6)

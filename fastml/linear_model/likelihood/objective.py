@@ -19,6 +19,7 @@ Result = TypeVar("Result")
 # Measured costs, in nanoseconds of one core. Those of serial work are doubled, since another core idles.
 CALL_COST, STEP_COST_A_PARAMETER, MATRIX_CELL_COST, FACTOR_COST = 3e5, 60, 40, 1 / 90
 TRIP_COST = 4e7  # to the chunks and back; the same without a cluster, so that the steps are too
+SAMPLE_CHUNK_COST, MOST_SAMPLE_CHUNKS = 10 * TRIP_COST, 16  # of a Hessian: a dearer one is shared out
 
 
 def count_scores(n_classes: int) -> int:
@@ -103,12 +104,15 @@ class Objective:
         return self.balance(np.column_stack([raw[:, 0] + raw @ self.shift, raw[:, 1:]]) * self.free)
 
     def on_sample(self, count: float) -> Self:
-        sample, seen = samples.sample(self.rows, count)
+        cost, n_chunks = self.hessian_cost() * count / self.rows.features.n_rows, 1
+        while n_chunks < MOST_SAMPLE_CHUNKS and cost >= 2 * n_chunks * SAMPLE_CHUNK_COST:
+            n_chunks *= 2
+        sample, seen = samples.sample(self.rows, count, n_chunks)
         return replace(self, rows=sample, scale=self.class_totals.sum() / seen, watch=None) if seen else self
 
     def run_beside_rows(self, task: Callable[[Self], Result]) -> Result:
-        """Run a task on an objective of one chunk where that is held, so that its passes need no trips."""
-        if isinstance(self.rows, Rows):
+        """Run a task where the rows are held, if that is one place, so that its passes need no trips."""
+        if isinstance(self.rows, Rows) or len(self.rows.chunks) > 1:
             return task(self)
         outline = replace(self, rows=cast(Rows, None))
         return self.rows.each_chunk(lambda rows: task(replace(outline, rows=rows)))[0]
