@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml.backends.lbfgs_memory import Memory
-from fastml.linear_model import passes
 from fastml.linear_model.likelihood.objective import Objective, Point
-from fastml.linear_model.likelihood.stopping import TRUSTED_REACH
+from fastml.linear_model.likelihood.stopping import TRUSTED_REACH, column_norms
 
 LEAST_REMEMBERED, MOST_REMEMBERED, CELLS_A_REMEMBERED_TERM = 10, 40, 50
 SUFFICIENT_FALL = 1e-4  # of what a step promised
@@ -55,9 +54,8 @@ def leap(objective: Objective, point: Point, step: np.ndarray) -> Point | None:
     """
     if objective.shape[0] > 1:
         return None
-    sums, squares = passes.column_moments(objective.rows)
-    reaches = abs(step[0]) * np.sqrt(squares / sums[0] * objective.rows.features.n_rows)
-    for term in 1 + np.flatnonzero(reaches[1:] > TRUSTED_REACH):
+    reaches = abs(step[0, 1:]) * column_norms(objective.rows)
+    for term in 1 + np.flatnonzero(reaches > TRUSTED_REACH):
         theta = point.theta.copy()
         theta[0, term] *= LEAP
         beyond = objective.evaluate(theta)

@@ -88,8 +88,13 @@ def refuse_wild_values(objective: Objective) -> None:
         )
 
 
-def _column_sizes(rows: AnyRows) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's norm, with weights that average 1, and the size of its usual values."""
+def column_norms(rows: AnyRows) -> np.ndarray:
+    """With weights that average 1."""
     sums, squares = passes.column_moments(rows)
-    norms = np.sqrt(squares[1:] / sums[0] * rows.features.n_rows)
+    return np.sqrt(squares[1:] / sums[0] * rows.features.n_rows)
+
+
+def _column_sizes(rows: AnyRows) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's norm, and the size of its usual values."""
+    norms = column_norms(rows)
     return norms, samples.glimpse(rows, lambda seen: columns.usual_sizes(seen.features.values, norms))
