@@ -92,3 +92,7 @@ def nist(data_file, name):
         np.array(problem["y"]),
         problem,
     )
+
+
+def relative_error(found, expected):
+    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
